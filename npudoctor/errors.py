@@ -1,0 +1,17 @@
+"""The two ways a job ends without a verdict. Each message names the cause and the next step."""
+
+
+class NpuDoctorError(Exception):
+    exit_code: int
+
+
+class InputError(NpuDoctorError):
+    """A file or an option cannot be used."""
+
+    exit_code = 2
+
+
+class UnavailableError(NpuDoctorError):
+    """The device or the runtime is not there, so nothing was tested."""
+
+    exit_code = 3
