@@ -16,6 +16,7 @@ PLATFORMS = {
     "nova-lake": "6010",
 }
 OPENVINO_PROVIDER = "OpenVINOExecutionProvider"
+CPU_PROVIDER = "CPUExecutionProvider"
 GRAPH_FIELDS = ("board", "masked", "scale8", "nhwc", "blocks", "batch", "shapes")
 
 Runtime = Literal["openvino", "onnxruntime"]
@@ -28,8 +29,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     device: str = "NPU"
     platform: str | None = None  # compile offline for this NPU
     runtime: Runtime = "openvino"
-    provider: str = OPENVINO_PROVIDER
+    provider: str | None = None  # for ONNX Runtime; None: the OpenVINO provider
     openvino: str | None = None  # None: the installed release
+    onnxruntime: str | None = None  # None: the installed release
     provider_wheel: str | None = None  # "name==version"; None: the one built on `openvino`
     properties: dict[str, str] = {}
     stack_mb: int | None = None
@@ -75,7 +77,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def on_cpu_reference(self) -> "Settings":
         """ONNX Runtime's own CPU kernels: FP32, and no code shared with OpenVINO."""
         graph = {name: getattr(self, name) for name in GRAPH_FIELDS}
-        return Settings(device="CPU", runtime="onnxruntime", provider="CPUExecutionProvider", **graph)
+        return Settings(device="CPU", runtime="onnxruntime", provider=CPU_PROVIDER, **graph)
 
 
 def platform_code(name: str) -> str:

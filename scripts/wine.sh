@@ -17,7 +17,7 @@ packages=$python_dir/Lib/site-packages
 
 windows_path() { printf 'Z:%s' "${1//\//\\}"; }
 
-export WINEPREFIX=$home/prefix WINEDEBUG=-all LC_ALL=C.UTF-8
+export WINEPREFIX=$home/prefix WINEDEBUG=-all LC_ALL=C.UTF-8 ORT_DISABLE_TELEMETRY=1
 # numpy needs Microsoft's own C runtime; Wine's debugger would hold a crashed process.
 export WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d;mscoree=d;mshtml=d"
 WINEPATH="$(windows_path "$python_dir");$(windows_path "$python_dir/Library/bin")"

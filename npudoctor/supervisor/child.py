@@ -1,0 +1,165 @@
+"""One supervised process tree."""
+
+import contextlib
+import os
+import subprocess
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import psutil
+
+from npudoctor.supervisor.capture import BoundedLog, EventFile
+from npudoctor.supervisor.classify import Ending, classify, fatal_kind
+from npudoctor.supervisor.outcome import Outcome, Sample
+from npudoctor.supervisor.scratch import OWNER_VARIABLE, Scratch
+from npudoctor.supervisor.system import ProcessTree, cpu_clocks
+from npudoctor.supervisor.watchdog import Alarm, Limits, Watchdog
+
+_POLL_SECONDS = 0.02
+_SAMPLE_SECONDS = 0.25
+_LONGEST_STEP = 5  # a longer gap between polls is the laptop asleep, not the child idle
+_IDLE_AFTER_FATAL = 2  # Windows also announces faults that are then handled
+
+Echo = Callable[[bytes], None]
+
+
+class Cancelled(Exception):
+    """The result is no longer wanted."""
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)  # on top of ours
+    stack_mb: int | None = None
+    reports: bool = True  # it speaks probes/channel.py, so a mere exit is not a success
+
+
+class Child:
+    def __init__(self, command: Command, scratch: Scratch, echo: tuple[Echo, Echo] | None = None) -> None:
+        """`echo` receives stdout and stderr as they come."""
+        self.command = command
+        self.log = BoundedLog()
+        self.stage = "start"
+        token = f"{scratch.token}-{uuid.uuid4().hex[:8]}"
+        self._events = EventFile(scratch.folder / f"{token}.events")
+        self._has_faulthandler = False
+        self._clocks: dict[tuple[int, int], float] = {}
+        env = {**os.environ, **command.env, OWNER_VARIABLE: token, "NPUDOCTOR_EVENTS": str(self._events.path)}
+        stderr = subprocess.PIPE if echo else subprocess.STDOUT
+        self._tree = ProcessTree(command.argv, env, command.stack_mb, scratch.folder, stderr)
+        self._process = self._tree.process
+        for pipe, sink in zip((self._process.stdout, self._process.stderr), echo or (None, None), strict=True):
+            if pipe:
+                self.log.follow(pipe, sink)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+
+    def send(self, data: bytes) -> None:
+        """A child that has died cannot listen; `watch` will say how it died."""
+        assert self._process.stdin
+        with contextlib.suppress(OSError, ValueError):
+            self._process.stdin.write(data)
+            self._process.stdin.flush()
+
+    def close_input(self) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+
+    def main_pid(self) -> int:
+        """The process that does the work, which is not the first if that is a launcher."""
+        sizes = {self._process.pid: 0}
+        for member in self._tree.members():
+            with contextlib.suppress(psutil.Error):
+                sizes[member.pid] = member.memory_info().rss
+        return max(sizes, key=sizes.__getitem__)
+
+    def kill(self) -> None:
+        self._tree.kill()
+        self.close_input()
+        self.log.drain()
+
+    def watch(
+        self,
+        limits: Limits,
+        cancel: threading.Event | None = None,
+        may_wait: Callable[[], bool] = lambda: False,
+    ) -> Outcome:
+        """Waits for the end of the child's current piece of work. It leaves the child as it is."""
+        watchdog, end = Watchdog(limits), Ending(stage=self.stage)
+        started, last_poll = time.time(), time.monotonic()
+        seconds, sampled_at, heard, spoke = 0.0, 0.0, 0, False
+        stages: list[tuple[str, float]] = []
+        info: dict[str, Any] = {}
+        cpu_before = sum(self._clocks.values())
+        while not (end.done or end.error or end.unavailable or end.alarm or end.exit_code is not None):
+            if cancel and cancel.is_set():
+                raise Cancelled
+            time.sleep(_POLL_SECONDS)
+            now = time.monotonic()
+            seconds, last_poll = seconds + min(now - last_poll, _LONGEST_STEP), now
+            end.exit_code = self._process.poll()  # before the events, so that none is missed
+            for event in self._events.read():
+                spoke = True
+                info |= event.get("info", {})
+                if "stage" in event:
+                    stages.append((event["stage"], round(seconds, 3)))
+                self._note(event, end)
+            if seconds - sampled_at >= _SAMPLE_SECONDS and end.exit_code is None:
+                logged, heard, sampled_at = self.log.total != heard, self.log.total, seconds
+                sample = self._sample(seconds, cpu_before)
+                end.alarm = watchdog.observe(sample, self.stage, spoke or logged or may_wait())
+                end.alarm = end.alarm or (None if logged else self._died_in_place(watchdog))
+                spoke = False
+        if end.exit_code is not None:
+            self.kill()  # grandchildren would keep the pipes open
+            end.done = end.done or (end.exit_code == 0 and not self.command.reports)
+        elif end.error:
+            self._let_it_finish()
+        elif end.done:
+            self.log.caught_up.wait(2)
+            self.log.caught_up.clear()
+        end.log, end.has_faulthandler = self.log.text(), self._has_faulthandler
+        outcome = classify(end)
+        outcome.started, outcome.seconds = started, round(seconds, 3)
+        outcome.stages, outcome.samples, outcome.info = stages, watchdog.samples, info
+        return outcome
+
+    def _note(self, event: dict[str, Any], end: Ending) -> None:
+        self.stage = end.stage = event.get("stage", self.stage)
+        self._has_faulthandler |= "faulthandler" in event
+        end.done |= "done" in event
+        end.error = event.get("error", end.error)
+        end.unavailable = event.get("unavailable", end.unavailable)
+
+    def _let_it_finish(self) -> None:
+        """The reason for an error may still be on its way through the pipe."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        self.kill()
+
+    def _died_in_place(self, watchdog: Watchdog) -> Alarm | None:
+        """Under Wine an overflow ends only its thread; elsewhere a crash handler may be stuck."""
+        kind = fatal_kind(self.log.text()) if self.log.total else None
+        if kind == "stack-overflow" or (kind and watchdog.idle_seconds >= _IDLE_AFTER_FATAL):
+            return Alarm("hang", "deadlock", "stopped after a fatal error")
+        return None
+
+    def _sample(self, seconds: float, cpu_before: float) -> Sample:
+        memory = threads = 0
+        for member in self._tree.members():
+            with contextlib.suppress(psutil.Error, OSError):
+                memory += member.memory_info().rss
+                threads += member.num_threads()
+                self._clocks |= cpu_clocks(member)
+        cpu = sum(self._clocks.values()) - cpu_before
+        return Sample(round(seconds, 2), round(cpu, 2), round(memory / 2**20, 1), threads)

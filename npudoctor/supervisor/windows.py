@@ -1,0 +1,135 @@
+"""Process trees (Job objects) and stack sizes (the EXE header) on Windows."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import contextlib
+import ctypes
+import os
+import shutil
+import subprocess
+import threading
+import time
+import zlib
+from collections.abc import Mapping, Sequence
+from ctypes import wintypes
+from pathlib import Path
+
+import psutil
+
+from npudoctor.errors import UnavailableError
+
+_CREATE_SUSPENDED = 0x4
+_PROCESS_SET_QUOTA_AND_TERMINATE = 0x101
+_NO_ERROR_DIALOGS = 0x8003  # SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SEM_NOOPENFILEERRORBOX
+_KILL_ON_JOB_CLOSE, _DIE_ON_UNHANDLED_EXCEPTION = 0x2000, 0x400
+_PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9  # JOBOBJECTINFOCLASS
+_CONDA_LIBRARIES = "Library/bin/*.dll"
+_COMPANIONS = {".dll", ".cfg", ".xml", ".json", ".manifest"}
+
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = wintypes.HANDLE
+_copying = threading.Lock()
+
+
+class _ExtendedLimits(ctypes.Structure):
+    _fields_ = (("times", ctypes.c_int64 * 2), ("flags", wintypes.DWORD), ("rest", ctypes.c_byte * 124))
+
+
+class _ProcessIds(ctypes.Structure):
+    _fields_ = (("assigned", wintypes.DWORD), ("listed", wintypes.DWORD), ("ids", ctypes.c_size_t * 1024))
+
+
+class ProcessTree:
+    """The system ends every process in the job when our handle closes, however we end."""
+
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str], stack_mb: int | None, scratch: Path, stderr: int
+    ) -> None:
+        _kernel.SetErrorMode(_NO_ERROR_DIALOGS)  # children inherit it
+        try:
+            program, _ = program_with_stack(argv[0], stack_mb, scratch)
+            self.process = subprocess.Popen(
+                [program, *argv[1:]],
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                creationflags=_CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP,
+            )
+        except OSError as error:
+            what = "a copy with a larger stack (Smart App Control forbids it)" if stack_mb else argv[0]
+            raise UnavailableError(f"Windows would not start {what}: {error.strerror}") from error
+        self._job: wintypes.HANDLE | None = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
+        limits = _ExtendedLimits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
+        handle = wintypes.HANDLE(_kernel.OpenProcess(_PROCESS_SET_QUOTA_AND_TERMINATE, False, self.process.pid))
+        contained = _kernel.SetInformationJobObject(
+            self._job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
+        ) and _kernel.AssignProcessToJobObject(self._job, handle)
+        problem = ctypes.FormatError(ctypes.get_last_error())
+        _kernel.CloseHandle(handle)
+        if not contained:
+            self.process.kill()
+            raise UnavailableError(f"Windows would not put the child in a Job object: {problem}")
+        psutil.Process(self.process.pid).resume()
+
+    def members(self) -> list[psutil.Process]:
+        found, members = _ProcessIds(), []
+        if self._job:
+            size = ctypes.sizeof(found)
+            _kernel.QueryInformationJobObject(self._job, _PROCESS_ID_LIST, ctypes.byref(found), size, None)
+        for pid in found.ids[: found.listed]:
+            with contextlib.suppress(psutil.Error):
+                members.append(psutil.Process(pid))
+        return members
+
+    def kill(self) -> None:
+        if not self._job:
+            return
+        _kernel.TerminateJobObject(self._job, 1)
+        deadline = time.monotonic() + 10  # until they are gone, their files cannot be deleted
+        while (self.process.poll() is None or self.members()) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        _kernel.CloseHandle(self._job)
+        self._job = None
+
+
+def cpu_clocks(process: psutil.Process) -> dict[tuple[int, int], float]:
+    """By thread, since Wine misreports another process's total."""
+    return {(process.pid, thread.id): thread.user_time + thread.system_time for thread in process.threads()}
+
+
+def python_with_stack() -> tuple[str, dict[str, str]]:
+    """The real interpreter, as a venv's python.exe only launches it, and what a copy of it needs."""
+    if "WindowsApps" in Path(sys.base_prefix).parts:
+        raise UnavailableError("The Microsoft Store's Python cannot be copied; python.org's can.")
+    packages = os.pathsep.join(folder for folder in sys.path if "site-packages" in folder)
+    return str(Path(sys.base_prefix, "python.exe")), {"PYTHONHOME": sys.base_prefix, "PYTHONPATH": packages}
+
+
+def program_with_stack(program: str, stack_mb: int | None, scratch: Path) -> tuple[str, int | None]:
+    """What a debugger must start to get that stack, and the stack to give the debugger itself."""
+    return str(_copy_with_stack(Path(program), stack_mb, scratch)) if stack_mb else program, None
+
+
+def _copy_with_stack(program: Path, stack_mb: int, scratch: Path) -> Path:
+    """Every thread's default stack is the EXE header's SizeOfStackReserve."""
+    import pefile
+
+    folder = scratch / f"stack-{zlib.crc32(bytes(program)):08x}-{stack_mb}"
+    copy = folder / program.name
+    with _copying:
+        if not copy.exists():
+            folder.mkdir(exist_ok=True)
+            # Through PATH they would lose to System32, which has an onnxruntime.dll of its own.
+            for file in (*program.parent.iterdir(), *program.parent.glob(_CONDA_LIBRARIES)):
+                if file.suffix.lower() in _COMPANIONS and file.is_file():
+                    shutil.copyfile(file, folder / file.name)
+            try:
+                image = pefile.PE(data=program.read_bytes(), fast_load=True)
+            except pefile.PEFormatError as error:
+                raise UnavailableError(f"{program.name} is not an EXE, so its stack cannot be set.") from error
+            image.OPTIONAL_HEADER.SizeOfStackReserve = stack_mb * 2**20
+            copy.write_bytes(image.write())
+    return copy

@@ -1,0 +1,111 @@
+"""OpenVINO's own API."""
+
+import contextlib
+import functools
+import sys
+from typing import Any
+
+import openvino as ov
+from channel import Unavailable, send
+
+_DEVICE_FACTS = (
+    "FULL_DEVICE_NAME",
+    "DEVICE_ARCHITECTURE",
+    "NPU_DRIVER_VERSION",
+    "NPU_COMPILER_VERSION",
+    "NPU_MAX_TILES",
+    "NPU_DEVICE_TOTAL_MEM_SIZE",
+    "GPU_DRIVER_VERSION",
+)
+_MODEL_FACTS = ("EXECUTION_DEVICES", "NPU_COMPILER_TYPE", "NPU_COMPILER_VERSION", "INFERENCE_PRECISION_HINT")
+_NOT_THERE = (
+    "Could not find an NPU device",
+    "Plugin compiler is absent",
+    "No available devices",
+    "No available backend",
+    "is not registered in the OpenVINO Runtime",
+    "Unsupported platform",
+)
+
+
+@functools.cache
+def _core() -> Any:
+    return ov.Core()
+
+
+def _facts(read: Any, names: tuple[str, ...]) -> dict[str, str]:
+    """Which properties exist varies with the device, the driver and the release."""
+    found = {}
+    for name in names:
+        with contextlib.suppress(RuntimeError, TypeError):
+            value = read(name)
+            if isinstance(value, ov.Type):
+                value = value.get_type_name()
+            found[name] = ",".join(value) if isinstance(value, list) else str(getattr(value, "name", value))
+    return found
+
+
+def _device_facts(device: str) -> dict[str, str]:
+    return _facts(functools.partial(_core().get_property, device), _DEVICE_FACTS)
+
+
+def describe() -> dict[str, Any]:
+    devices = {device: _device_facts(device) for device in _core().available_devices}
+    return {"openvino": ov.get_version(), "devices": devices}
+
+
+class Session:
+    def __init__(self, request: dict[str, Any]) -> None:
+        device: str = request["device"]
+        send(info={"openvino": ov.get_version()})
+        config = _offline_config(request) if request["platform"] else _device_config(request)
+        if request["cache"]:
+            config["CACHE_DIR"] = request["cache"]
+        config |= request["properties"]
+        send(stage="read")
+        model = _core().read_model(request["model"])
+        send(stage="compile")
+        try:
+            self.compiled = _core().compile_model(model, device, config)
+        except RuntimeError as error:
+            if reason := next((text for text in _NOT_THERE if text in str(error)), None):
+                raise Unavailable(reason) from error
+            raise
+        facts = _facts(self.compiled.get_property, _MODEL_FACTS)
+        send(info=facts)
+        ran_on = facts.get("EXECUTION_DEVICES", device)
+        if any(name.split(".")[0] != device.split(".")[0] for name in ran_on.split(",")):
+            raise Unavailable(f"OpenVINO put the model on {ran_on}, not on {device}")
+
+    def load(self) -> None:
+        send(stage="load")
+        self.request = self.compiled.create_infer_request()
+
+    def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        # OpenVINO may drop an input that nothing reads, and give one port several names.
+        known = {name for port in self.compiled.inputs for name in port.get_names()}
+        results = self.request.infer({name: value for name, value in inputs.items() if name in known})
+        return {name: value for port, value in results.items() for name in port.get_names()}
+
+
+def _offline_config(request: dict[str, Any]) -> dict[str, str]:
+    if sys.platform != "win32" and "NPU" not in _core().available_devices:
+        with contextlib.suppress(RuntimeError):  # an archive or a later wheel may have the compiler
+            if _core().get_property("NPU", "NPU_COMPILER_VERSION"):
+                return {"NPU_PLATFORM": request["platform"], "NPU_COMPILER_TYPE": "PLUGIN"}
+        raise Unavailable("Plugin compiler is absent: only OpenVINO for Windows has the offline NPU compiler")
+    return {"NPU_PLATFORM": request["platform"], "NPU_COMPILER_TYPE": "PLUGIN"}
+
+
+def _device_config(request: dict[str, Any]) -> dict[str, str]:
+    device: str = request["device"]
+    present: list[str] = _core().available_devices
+    if not any(device in (name, name.split(".")[0], f"{name}.0") for name in present):
+        raise Unavailable(f"OpenVINO finds no {device}; it finds {', '.join(present) or 'nothing'}")
+    send(info=_device_facts(device))
+    if not device.startswith("NPU"):
+        return {}
+    supported = _core().get_property(device, "SUPPORTED_PROPERTIES")
+    # Deferring the weights makes loading a stage of its own.
+    wanted = {"NPU_DEFER_WEIGHTS_LOAD": "YES", "NPU_BYPASS_UMD_CACHING": "NO" if request["cache"] else "YES"}
+    return {name: value for name, value in wanted.items() if name in supported}

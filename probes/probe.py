@@ -1,0 +1,86 @@
+"""The child that calls a runtime. Needs only the standard library, numpy and that runtime.
+
+    probe.py RUNTIME [REQUEST.json]
+
+With no file it imports the runtime at once, and then serves one JSON request for each line of
+its input, until one fails.
+"""
+
+import importlib
+import json
+import os
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from channel import Unavailable, attempt, send
+
+Request = dict[str, Any]
+
+
+def import_runtime(name: str) -> Any:
+    send(stage="import")
+    # Both runtimes would otherwise send telemetry as they are imported.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        return importlib.import_module(f"{name}_probe")
+    except (ImportError, OSError) as error:
+        raise Unavailable(f"{name} cannot be imported: {error}") from error
+
+
+def serve(runtime_name: str, request: Request) -> None:
+    runtime = import_runtime(runtime_name)
+    send(stage="devices")
+    if "model" not in request:
+        send(info=runtime.describe())
+        return
+    session = runtime.Session(request)
+    if "inputs" in request:
+        session.load()
+        infer(session, request)
+
+
+def infer(session: Any, request: Request) -> None:
+    """Inputs and outputs are .npz files whose keys are "FEED/NAME"."""
+    import numpy as np
+
+    feeds: dict[str, dict[str, Any]] = {}
+    with np.load(request["inputs"]) as stored:
+        for key in stored.files:
+            feed, name = key.split("/", 1)
+            feeds.setdefault(feed, {})[name] = stored[key]
+    send(stage="infer")
+    outputs: dict[str, Any] = {}
+    for feed, inputs in feeds.items():
+        outputs |= {f"{feed}/{name}": value for name, value in session.run(inputs).items()}
+        send(progress=feed)
+    np.savez(request["outputs"], **{k: v for k, v in outputs.items() if getattr(v, "dtype", object) != object})
+    if timing := request.get("timing"):
+        send(stage="benchmark")
+        first = next(iter(feeds.values()))
+        warm_up, *rounds = (latency(session, first, timing["seconds"]) for _ in range(1 + timing["rounds"]))
+        send(info={"warm_up": warm_up, "latencies": rounds})
+
+
+def latency(session: Any, inputs: dict[str, Any], seconds: float) -> float:
+    start, runs = time.perf_counter(), 0
+    while not runs or time.perf_counter() - start < seconds:
+        session.run(inputs)
+        runs += 1
+    send(progress=runs)
+    return (time.perf_counter() - start) / runs
+
+
+def main(runtime: str, request_file: str | None = None) -> bool:
+    if request_file:
+        return attempt(partial(serve, runtime, json.loads(Path(request_file).read_bytes())))
+    return attempt(partial(import_runtime, runtime)) and all(
+        attempt(partial(serve, runtime, json.loads(line))) for line in sys.stdin.buffer
+    )
+
+
+if __name__ == "__main__":
+    os._exit(0 if main(*sys.argv[1:]) else 1)  # a runtime's own shutdown can hang
