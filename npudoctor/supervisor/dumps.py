@@ -61,7 +61,8 @@ class Dumper:
                 self._jobs[outcome.signature] = self._pool.submit(self._dump_crash, command, outcome, stdin)
 
     def results(self) -> list[Dump]:
-        wait(self._jobs.values())
+        while self.busy:  # in steps, as Windows delivers no Ctrl+C to an endless wait
+            wait(self._jobs.values(), 0.2)
         return [job.result() for job in self._jobs.values()]
 
     def close(self) -> None:

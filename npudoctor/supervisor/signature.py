@@ -4,7 +4,7 @@ import re
 
 MAX_LINE = 600
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_NOTABLE = re.compile(r"\berror\b|fatal|assert|terminate called|what\(\)|exception|ZE_RESULT_|\[E:", re.I)
+_NOTABLE = re.compile(r"error\b|fatal|assert|terminate called|what\(\)|exception|ZE_RESULT_|\[E:", re.I)
 # Lines that say that something failed, but not what.
 _WRAPPING = re.compile(
     r"Exception from |Traceback \(|Fatal Python error|Windows fatal exception|LLVM ERROR: Failed to infer"

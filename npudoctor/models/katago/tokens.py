@@ -22,6 +22,10 @@ class FormatError(Exception):
     """The file departs from KataGo's format."""
 
 
+def most_unpacked(file_size: int) -> int:
+    return _FREE_BYTES + MAX_EXPANSION * file_size
+
+
 class Tokens:
     def __init__(self, stream: IO[bytes], file_size: int) -> None:
         self._stream = stream
@@ -29,7 +33,7 @@ class Tokens:
         self._at = 0
         self._weights = 0
         self._read_bytes = 0
-        self._max_bytes = _FREE_BYTES + MAX_EXPANSION * file_size
+        self._max_bytes = most_unpacked(file_size)
 
     def word(self) -> str:
         self._fill(_WINDOW // 2)

@@ -1,0 +1,76 @@
+"""Turns a graph and settings into a trial: with inputs, and with a reference to judge the outputs by."""
+
+import threading
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from npudoctor.diagnosis import numerics
+from npudoctor.models import graphs
+from npudoctor.models.feeds import Feed, make_feeds, read_feed, why_not_fed
+from npudoctor.models.store import Graph
+from npudoctor.settings import Settings
+from npudoctor.trials.lab import Lab
+from npudoctor.trials.trial import Plan, Trial
+
+
+class Planner:
+    def __init__(self, lab: Lab, own_inputs: tuple[Path, Graph] | None = None) -> None:
+        """`own_inputs`: the user's .npz file, and the graph that it must fit."""
+        self.lab = lab
+        self._own = read_feed(own_inputs[0], own_inputs[1].proto.graph) if own_inputs else {}
+        self._references: dict[str, list[Feed] | Trial] = {}
+        self._lock = threading.Lock()
+
+    def feeds(self, graph: Graph, settings: Settings, batch: int | None = None) -> list[Feed]:
+        """None at all if the graph cannot be fed. The user's own arrays go wherever they fit."""
+        if why_not_fed(graph.proto.graph, settings):
+            return []
+        feeds = make_feeds(graph.proto.graph, settings, batch)
+        own = {}
+        for value in graphs.fed_inputs(graph.proto.graph) if batch is None else []:
+            array, shape = self._own.get(value.name), graphs.dims(value) or []
+            if array is not None and all(a == b or not isinstance(a, int) for a, b in zip(shape, array.shape, strict=False)):
+                own[value.name] = array.astype(feeds[0][value.name].dtype)
+        return [feeds[0] | own] if own else feeds
+
+    def plan(self, graph: Graph, settings: Settings, purpose: str, infers: bool, compares: bool) -> Plan:
+        plan = Plan(graph, settings, purpose)
+        if settings.offline or not infers:
+            return plan
+        plan = replace(plan, feeds=self.feeds(graph, settings))
+        return self.judged(plan, graph) if compares else plan
+
+    def whole(self, graph: Graph, settings: Settings, purpose: str) -> Plan:
+        """As far as this device can go."""
+        return replace(self.plan(graph, settings, purpose, infers=True, compares=True), whole=True)
+
+    def judged(self, plan: Plan, reference: Graph) -> Plan:
+        """The plan, with its outputs to be compared with those of `reference` on the CPU."""
+        return replace(plan, judge=partial(self._judge, plan, reference)) if plan.feeds else plan
+
+    def reference(self, graph: Graph, settings: Settings, feeds: list[Feed]) -> list[Feed] | Trial:
+        """The outputs in FP32, or else the trial that failed to give them."""
+        outputs: list[Feed] = []
+        plan = Plan(graph, settings.on_cpu_reference(), "FP32 reference on the CPU", feeds=feeds, lasting=False)
+        with self._lock:
+            if plan.key not in self._references:
+                trial = self.lab.run(replace(plan, judge=lambda _, got: outputs.extend(got), quick=graph.nodes < 100))
+                self._references[plan.key] = outputs if trial.passed else trial
+            return self._references[plan.key]
+
+    def _judge(self, plan: Plan, reference: Graph, trial: Trial, outputs: list[Feed]) -> None:
+        assert plan.graph
+        names = [value.name for value in reference.proto.graph.input]
+        feeds = [{name: numerics.as_input_of(reference, name, feed[name]) for name in feed if name in names} for feed in plan.feeds]
+        expected = self.reference(reference, plan.settings, feeds)
+        if isinstance(expected, Trial):
+            trial.info["not_compared"] = expected.reason or expected.kind
+            expected = []
+        accuracy = numerics.compare(plan.graph, reference, feeds, outputs, expected)
+        trial.info["accuracy"] = msgspec.to_builtins(accuracy)
+        if accuracy.problem:
+            trial.verdict, trial.kind, trial.reason = "wrong-result", accuracy.kind, accuracy.problem
+            trial.signature = f"{accuracy.kind} | infer"

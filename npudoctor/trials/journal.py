@@ -1,0 +1,78 @@
+"""Each trial, on disk before it starts and when it ends, so that a run survives the machine freezing."""
+
+import os
+import threading
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from npudoctor.trials.trial import Trial
+
+FILE = "journal.jsonl"
+
+
+class _Entry(msgspec.Struct, omit_defaults=True):
+    event: Literal["run", "start", "end", "dropped", "interrupted", "finished"]
+    key: str = ""  # of a trial; for a run, all that must be the same to resume it
+    trial: Trial | None = None
+    format: int | None = None
+
+
+class Journal:
+    def __init__(self, folder: Path, identity: str) -> None:
+        self._path = folder / FILE
+        self._lock = threading.Lock()
+        entries = self._read()
+        resumable = bool(entries) and entries[0].key == identity and entries[-1].event != "finished"
+        self.resumed = resumable
+        self.finished: dict[str, Trial] = {}
+        self.suspects: dict[str, Trial] = {}  # those that were running when the last run stopped
+        self.stopped_by_user = resumable and entries[-1].event == "interrupted"
+        if not resumable:
+            self._remove_logs(entries)
+            entries = [_Entry("run", identity, format=1)]
+        for entry in entries:
+            self.suspects.pop(entry.key, None)
+            if entry.trial:
+                (self.suspects if entry.event == "start" else self.finished)[entry.key] = entry.trial
+        # Written anew, as a freeze can leave half a line.
+        self._path.write_bytes(b"".join(msgspec.json.encode(entry) + b"\n" for entry in entries))
+
+    def started(self, key: str, trial: Trial, durably: bool) -> None:
+        self._append(_Entry("start", key, trial), durably)
+
+    def ended(self, key: str, trial: Trial) -> None:
+        self.finished[key] = trial
+        self._append(_Entry("end", key, trial))
+
+    def dropped(self, key: str) -> None:
+        self._append(_Entry("dropped", key))
+
+    def close(self, interrupted: bool) -> None:
+        self._append(_Entry("interrupted" if interrupted else "finished"))
+
+    def _append(self, entry: _Entry, durably: bool = False) -> None:
+        with self._lock, self._path.open("ab") as file:
+            file.write(msgspec.json.encode(entry) + b"\n")
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
+
+    def _read(self) -> list[_Entry]:
+        entries = []
+        for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
+            try:
+                entries.append(msgspec.json.decode(line, type=_Entry))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                break
+        return entries
+
+    def _remove_logs(self, entries: list[_Entry]) -> None:
+        for entry in entries:
+            if entry.trial:
+                (self._path.parent / log_path(entry.trial.id)).unlink(missing_ok=True)
+
+
+def log_path(trial_id: int) -> str:
+    return f"trials/{trial_id:03}.log"
