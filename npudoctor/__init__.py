@@ -1,1 +1,33 @@
+"""Finds out why a neural net crashes, hangs or goes wrong on an accelerator. See docs/api.md."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from npudoctor.errors import InputError, UnavailableError
+    from npudoctor.jobs.check import check
+    from npudoctor.progress import Progress
+    from npudoctor.report.report import Report, read_report
+    from npudoctor.settings import Options, Settings
+
 __version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "Options",
+    "Progress",
+    "Report",
+    "Settings",
+    "UnavailableError",
+    "check",
+    "read_report",
+]
+
+_MODULES = ("errors", "progress", "settings", "report.report", "jobs.check")
+
+
+def __getattr__(name: str) -> Any:
+    """Imports late, so that `--help` need not wait for numpy and onnx."""
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,6 +2,10 @@
 
 import codecs
 import re
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from npudoctor.errors import InputError
@@ -33,3 +37,46 @@ def printable(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def model_stem(source: str) -> str:
+    """A model's name without its folder and endings, fit to be part of a file's name."""
+    name = re.sub(
+        r"(\.(bin|txt|onnx)( ?\(\d+\))?)?(\.gz)?$",
+        "",
+        Path(re.sub("^(katago|builtin):", "", source)).name,
+        flags=re.I,
+    )
+    return re.sub(r'[<>:"/\\|?*\s]+', "-", printable(name))[:80].strip(".-") or "model"
+
+
+def default_folder(source: str, command: str = "") -> Path:
+    return Path("-".join(filter(None, (model_stem(source), command, "npudoctor"))))
+
+
+def shell_words(words: Sequence[str], windows: bool = sys.platform == "win32") -> str:
+    """A command to paste. On Windows: for cmd and PowerShell alike where possible, or else for PowerShell."""
+    if not windows:
+        return shlex.join(words)
+
+    def quoted(word: str) -> str:
+        if re.fullmatch(r"[\w.:/\\=+-]+", word):
+            return word
+        if re.search('[$`"%!\u201c-\u201e]', word):
+            return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+        return f'"{word}"'
+
+    return " ".join(map(quoted, words))
+
+
+def split_command(command: str) -> list[str]:
+    """No shell runs it. On Windows, a backslash belongs to a path."""
+    try:
+        words = shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
+    except ValueError as error:
+        raise InputError(
+            f"The command {command!r} cannot be split into words: {error}. Check its quotes."
+        ) from None
+    if not (program := shutil.which(words[0]) if words else None):
+        raise InputError(f"The command {command!r} names no program that can be run. Give its path.")
+    return [program, *words[1:]]

@@ -57,7 +57,8 @@ def infer(session: Any, request: Request) -> None:
     for feed, inputs in feeds.items():
         outputs |= {f"{feed}/{name}": value for name, value in session.run(inputs).items()}
         send(progress=feed)
-    np.savez(request["outputs"], **{k: v for k, v in outputs.items() if getattr(v, "dtype", object) != object})
+    numeric = {name: value for name, value in outputs.items() if hasattr(value, "dtype")}  # no sequences
+    np.savez(request["outputs"], **{name: v for name, v in numeric.items() if v.dtype.kind in "fiub"})
     if timing := request.get("timing"):
         send(stage="benchmark")
         first = next(iter(feeds.values()))

@@ -84,7 +84,9 @@ def compare(
 
 
 def _metadata(graph: Graph, key: str, default: float) -> float:
-    text = next((entry.value for entry in graph.proto.metadata_props if entry.key == f"katago.postProcess.{key}"), "")
+    text = next(
+        (entry.value for entry in graph.proto.metadata_props if entry.key == f"katago.postProcess.{key}"), ""
+    )
     try:
         return float(text)
     except ValueError:
@@ -96,11 +98,15 @@ def _output_scale(graph: Graph) -> float:
 
 
 def _scaled(outputs: list[Feed], scale: float) -> list[Feed]:
-    return [{name: array * scale if scale != 1 else array for name, array in feed.items()} for feed in outputs]
+    return [
+        {name: array * scale if scale != 1 else array for name, array in feed.items()} for feed in outputs
+    ]
 
 
 def _on_board(feeds: Sequence[Feed]) -> list[Array]:
-    return [(feed["InputSpatial"] if "InputSpatial" in feed else feed["bin_input"])[:, 0] > 0 for feed in feeds]
+    return [
+        (feed["InputSpatial"] if "InputSpatial" in feed else feed["bin_input"])[:, 0] > 0 for feed in feeds
+    ]
 
 
 def _joined(outputs: list[Feed], name: str, boards: list[Array] | None) -> Array:
@@ -112,7 +118,11 @@ def _joined(outputs: list[Feed], name: str, boards: list[Array] | None) -> Array
             array = array.reshape(*array.shape[:2], -1)
             points = boards[index].reshape(len(array), 1, -1)
             if 0 <= (extra := array.shape[2] - points.shape[2]) <= 1:  # the extra one is the pass
-                array = array[np.broadcast_to(np.pad(points, ((0, 0), (0, 0), (0, extra)), constant_values=True), array.shape)]
+                array = array[
+                    np.broadcast_to(
+                        np.pad(points, ((0, 0), (0, 0), (0, extra)), constant_values=True), array.shape
+                    )
+                ]
         pieces.append(array.ravel())
     return np.concatenate(pieces)
 
@@ -122,14 +132,23 @@ def _go_accuracy(graph: Graph, boards: list[Array], got: list[Feed], wanted: lis
     if ours is None or theirs is None:
         return None
     _, win_rate, score = np.abs(ours - theirs).max(axis=1)
-    return GoAccuracy(ours.shape[1], int((ours[0] == theirs[0]).sum()), round(100 * float(win_rate), 3), round(float(score), 3))
+    return GoAccuracy(
+        ours.shape[1],
+        int((ours[0] == theirs[0]).sum()),
+        round(100 * float(win_rate), 3),
+        round(float(score), 3),
+    )
 
 
 def _evaluations(graph: Graph, boards: list[Array], outputs: list[Feed]) -> Array | None:
     """Best move, win rate and score of each position; None for a graph without those outputs."""
     rows = []
     for board, feed in zip(boards, outputs, strict=True):
-        flat = {name: array.reshape(*array.shape[:2], -1).astype(np.float64) for name, array in feed.items() if array.ndim > 1}
+        flat = {
+            name: array.reshape(*array.shape[:2], -1).astype(np.float64)
+            for name, array in feed.items()
+            if array.ndim > 1
+        }
         if {"OutputPolicy", "OutputPolicyPass", "OutputValue", "OutputScoreValue"} <= flat.keys():
             policy = np.concatenate([flat["OutputPolicy"][:, 0], flat["OutputPolicyPass"][:, 0]], axis=1)
             value = flat["OutputValue"][..., 0]

@@ -10,11 +10,14 @@ from npudoctor.settings import Settings
 from npudoctor.text import count
 from npudoctor.trials.trial import Plan, Trial
 
+FLAKY_ATTEMPTS = 4
 _LEAST_PATIENCE = 10  # seconds
 
 
 class Oracle:
-    def __init__(self, planner: Planner, settings: Settings, failure: Trial, command: Sequence[str] = ()) -> None:
+    def __init__(
+        self, planner: Planner, settings: Settings, failure: Trial, command: Sequence[str] = ()
+    ) -> None:
         self.lab, self.settings, self.failure = planner.lab, settings, failure
         self.attempts = 1  # how often a graph must pass to count as passing
         self._planner, self._command = planner, command
@@ -22,6 +25,9 @@ class Oracle:
     @property
     def width(self) -> int:
         return 1 if self.settings.uses_hardware or self._command else self.lab.allowance.workers
+
+    def expect_flakiness(self) -> None:
+        self.attempts = FLAKY_ATTEMPTS
 
     def matches(self, trial: Trial) -> bool:
         return trial.signature == self.failure.signature
@@ -33,7 +39,9 @@ class Oracle:
             plan = command_plan(graph, self._command, purpose)
         else:
             infers = self.failure.stage in ("load", "infer")
-            plan = self._planner.plan(graph, settings, purpose, infers, self.failure.verdict == "wrong-result")
+            plan = self._planner.plan(
+                graph, settings, purpose, infers, self.failure.verdict == "wrong-result"
+            )
         seconds = None
         if self.failure.verdict == "timeout":  # each cut that fails costs its whole limit
             share = graph.nodes / max(self.failure.nodes, 1)
@@ -41,7 +49,9 @@ class Oracle:
         return replace(plan, quick=True, seconds=seconds)
 
     def as_they_end(self, graphs: Iterable[Graph]) -> Generator[tuple[int, Trial], None, None]:
-        plans = (replace(self.plan(graph), repeat=attempt) for graph in graphs for attempt in range(self.attempts))
+        plans = (
+            replace(self.plan(graph), repeat=attempt) for graph in graphs for attempt in range(self.attempts)
+        )
         with contextlib.closing(self.lab.as_they_end(plans)) as trials:
             for index, trial in trials:
                 yield index // self.attempts, trial
@@ -69,4 +79,9 @@ class Oracle:
 def command_plan(graph: Graph, command: Sequence[str], purpose: str) -> Plan:
     """The graph's path goes where the command has {}, or else last."""
     words = command if any("{}" in word for word in command) else [*command, "{}"]
-    return Plan(graph, Settings(device="CPU"), purpose, command=[word.replace("{}", str(graph.path)) for word in words])
+    return Plan(
+        graph,
+        Settings(device="CPU"),
+        purpose,
+        command=[word.replace("{}", str(graph.path)) for word in words],
+    )

@@ -32,7 +32,9 @@ class Planner:
         own = {}
         for value in graphs.fed_inputs(graph.proto.graph) if batch is None else []:
             array, shape = self._own.get(value.name), graphs.dims(value) or []
-            if array is not None and all(a == b or not isinstance(a, int) for a, b in zip(shape, array.shape, strict=False)):
+            if array is not None and all(
+                a == b or not isinstance(a, int) for a, b in zip(shape, array.shape, strict=False)
+            ):
                 own[value.name] = array.astype(feeds[0][value.name].dtype)
         return [feeds[0] | own] if own else feeds
 
@@ -54,17 +56,27 @@ class Planner:
     def reference(self, graph: Graph, settings: Settings, feeds: list[Feed]) -> list[Feed] | Trial:
         """The outputs in FP32, or else the trial that failed to give them."""
         outputs: list[Feed] = []
-        plan = Plan(graph, settings.on_cpu_reference(), "FP32 reference on the CPU", feeds=feeds, lasting=False)
+        plan = _reference_plan(graph, settings, feeds)
         with self._lock:
             if plan.key not in self._references:
-                trial = self.lab.run(replace(plan, judge=lambda _, got: outputs.extend(got), quick=graph.nodes < 100))
+                trial = self.lab.run(
+                    replace(plan, judge=lambda _, got: outputs.extend(got), quick=graph.nodes < 100)
+                )
                 self._references[plan.key] = outputs if trial.passed else trial
             return self._references[plan.key]
+
+    def known_reference(self, graph: Graph, settings: Settings, feeds: list[Feed]) -> list[Feed]:
+        """Empty unless it has been computed already."""
+        outputs = self._references.get(_reference_plan(graph, settings, feeds).key)
+        return outputs if isinstance(outputs, list) else []
 
     def _judge(self, plan: Plan, reference: Graph, trial: Trial, outputs: list[Feed]) -> None:
         assert plan.graph
         names = [value.name for value in reference.proto.graph.input]
-        feeds = [{name: numerics.as_input_of(reference, name, feed[name]) for name in feed if name in names} for feed in plan.feeds]
+        feeds = [
+            {name: numerics.as_input_of(reference, name, feed[name]) for name in feed if name in names}
+            for feed in plan.feeds
+        ]
         expected = self.reference(reference, plan.settings, feeds)
         if isinstance(expected, Trial):
             trial.info["not_compared"] = expected.reason or expected.kind
@@ -74,3 +86,7 @@ class Planner:
         if accuracy.problem:
             trial.verdict, trial.kind, trial.reason = "wrong-result", accuracy.kind, accuracy.problem
             trial.signature = f"{accuracy.kind} | infer"
+
+
+def _reference_plan(graph: Graph, settings: Settings, feeds: list[Feed]) -> Plan:
+    return Plan(graph, settings.on_cpu_reference(), "FP32 reference on the CPU", feeds=feeds, lasting=False)

@@ -1,5 +1,6 @@
 """Questions about ONNX graphs, and small edits, that several parts need."""
 
+import contextlib
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from onnx import helper
 
 Dim = int | str | None  # a size, a symbol, or unknown
 FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+_PLAIN_ATTRIBUTES = (onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.STRING)
 
 
 def copy_of(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -39,7 +41,9 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def nested_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor but the main graph's initializers."""
-    for node in all_nodes([*proto.graph.node, *(node for function in proto.functions for node in function.node)]):
+    for node in all_nodes(
+        [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
+    ):
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         yield from (tensor for graph in subgraphs(node) for tensor in graph.initializer)
 
@@ -86,7 +90,10 @@ def dims(value: onnx.ValueInfoProto) -> list[Dim] | None:
     tensor = value.type.tensor_type
     if not tensor.HasField("shape"):
         return None
-    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim]
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
+        for d in tensor.shape.dim
+    ]
 
 
 def is_static(value: onnx.ValueInfoProto) -> bool:
@@ -155,3 +162,34 @@ def drop_unused_weights(graph: onnx.GraphProto) -> None:
     unused = {tensor.name for tensor in graph.initializer} - used
     replace_all(graph.initializer, (tensor for tensor in graph.initializer if tensor.name not in unused))
     replace_all(graph.input, (value for value in graph.input if value.name not in unused))
+
+
+def strip_remarks(proto: onnx.ModelProto) -> None:
+    """Exporters leave stack traces in these, with the author's paths."""
+    graph = proto.graph
+    nodes = list(all_nodes([*graph.node, *(node for function in proto.functions for node in function.node)]))
+    inner = [graph, *(sub for node in nodes for sub in subgraphs(node))]
+    values = [value for g in inner for value in (*g.input, *g.output, *g.value_info, *g.initializer)]
+    for part in (proto, *proto.functions, *inner, *nodes, *values):
+        part.ClearField("doc_string")
+        part.ClearField("metadata_props")
+
+
+def spell_arguments(proto: onnx.ModelProto, node: onnx.NodeProto) -> list[str]:
+    """Its short attributes and integer inputs, as name=value."""
+    values = {a.name: helper.get_attribute_value(a) for a in node.attribute if a.type in _PLAIN_ATTRIBUTES}
+    with contextlib.suppress(onnx.defs.SchemaError):
+        formal = onnx.defs.get_schema(node.op_type, opset(proto), node.domain).inputs
+        short = (
+            t
+            for t in proto.graph.initializer
+            if t.data_type == t.INT64 and len(t.dims) <= 1 and sum(t.dims) <= 4
+        )
+        integers = {tensor.name: onnx.numpy_helper.to_array(tensor).tolist() for tensor in short}
+        values |= {
+            p.name: integers[name] for p, name in zip(formal, node.input, strict=False) if name in integers
+        }
+    return [
+        f"{key}={value.decode(errors='replace') if isinstance(value, bytes) else value}"[:60]
+        for key, value in values.items()
+    ]

@@ -13,7 +13,7 @@ from npudoctor.models.katago.folding import fold_scales
 from npudoctor.models.katago.net import Net
 from npudoctor.models.store import Graph, Store
 from npudoctor.settings import Settings
-from npudoctor.text import count
+from npudoctor.text import count, model_stem
 
 
 class Model(ABC):
@@ -27,6 +27,10 @@ class Model(ABC):
             return None
         with self.files[0].open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
+
+    @property
+    def stem(self) -> str:
+        return model_stem(self.name)
 
     @property
     @abstractmethod

@@ -25,7 +25,7 @@ _WEIGHTED = {"Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization"}  #
 
 
 class OnnxModel(Model):
-    def __init__(self, path: Path, proto: onnx.ModelProto, usable_as_is: bool) -> None:
+    def __init__(self, path: Path, proto: onnx.ModelProto, usable_as_is: bool, on_disk: bool = True) -> None:
         """Raises ValueError, with the cause, for a file that no runtime could use."""
         self._path, self._usable_as_is = path, usable_as_is
         self._data_files: dict[Path, None] = {}
@@ -38,7 +38,7 @@ class OnnxModel(Model):
         self._take_apart(proto.graph)
         graphs.sort_nodes(self._draft.proto.graph)
         self._check_weights()
-        super().__init__(path.name, [path, *self._data_files])
+        super().__init__(path.name, [path, *self._data_files] if on_disk else [])
 
     @property
     def description(self) -> str:

@@ -73,6 +73,10 @@ class Store:
                 path.write_bytes(proto.SerializeToString())
         return Graph(path, key, proto, weight_bytes)
 
+    def save_proto(self, proto: onnx.ModelProto) -> Graph:
+        """A graph that was made from a stored one, and has no weights of its own."""
+        return self.save(Draft(proto))
+
     def detach(self, proto: onnx.ModelProto) -> Draft:
         """A stored graph with its weights, ready to be written anywhere."""
         draft = Draft(copy_of(proto))

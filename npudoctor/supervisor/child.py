@@ -53,7 +53,9 @@ class Child:
         stderr = subprocess.PIPE if echo else subprocess.STDOUT
         self._tree = ProcessTree(command.argv, env, command.stack_mb, scratch.folder, stderr)
         self._process = self._tree.process
-        for pipe, sink in zip((self._process.stdout, self._process.stderr), echo or (None, None), strict=True):
+        for pipe, sink in zip(
+            (self._process.stdout, self._process.stderr), echo or (None, None), strict=True
+        ):
             if pipe:
                 self.log.follow(pipe, sink)
 

@@ -1,7 +1,7 @@
 """The process that writes a dump, so that a slow or broken one can simply be killed.
 
-    dump_helper.py FINDINGS DUMP PID
-    dump_helper.py FINDINGS DUMP -- COMMAND...
+dump_helper.py FINDINGS DUMP PID
+dump_helper.py FINDINGS DUMP -- COMMAND...
 """
 
 import json

@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import psutil
 
+from npudoctor.settings import Options
 from npudoctor.supervisor.watchdog import Limits
 from npudoctor.trials.trial import Plan, Trial
 
@@ -16,18 +16,6 @@ _IDLE, _QUICK_IDLE = 15, 3
 _DEVICE_IDLE = 75  # the Linux driver gives an inference 60 s before it resets the device
 _DEVICE_STAGES = ("devices", "load", "infer", "benchmark")
 _BASE_SECONDS = 600  # healthy compiles of nearly ten minutes are reported
-
-
-@dataclass(frozen=True)
-class Options:
-    """Limits on a run. None: chosen from the model and the machine."""
-
-    timeout: float | None = None  # seconds for one trial
-    budget: float = 1800  # seconds for the whole run
-    idle: float | None = None  # seconds for which a child may do nothing
-    memory_mb: float | None = None
-    max_resets: int = 3
-    dumps: bool = True
 
 
 def memory_cap(options: Options) -> float:
@@ -48,6 +36,16 @@ class Allowance:
     @property
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
+
+    @contextmanager
+    def at_most(self, share: float) -> Iterator[None]:
+        """Keeps the rest of what is left of the budget for later."""
+        held = max(self.seconds_left, 0) * (1 - share)
+        self._deadline -= held
+        try:
+            yield
+        finally:
+            self._deadline += held
 
     def limits(self, plan: Plan, seen: Sequence[Trial]) -> Limits:
         hardware = plan.settings.uses_hardware
@@ -78,13 +76,15 @@ class Allowance:
         if not plan.graph:
             return 60
         # Half the budget stays for finding out why, should this one never end.
-        by_size = min(_BASE_SECONDS + plan.graph.weight_bytes / 2**20 + plan.graph.nodes / 20, self.options.budget / 2)
+        by_size = min(
+            _BASE_SECONDS + plan.graph.weight_bytes / 2**20 + plan.graph.nodes / 20, self.options.budget / 2
+        )
         where = plan.settings.device, plan.settings.platform
         alike = [
             trial.seconds
             for trial in seen
             if trial.verdict in ("pass", "crash")
             and trial.nodes >= plan.graph.nodes / 2
-            and (trial.settings["device"], trial.settings["platform"]) == where
+            and (trial.settings.get("device"), trial.settings.get("platform")) == where
         ]
         return min(by_size, max(60 if plan.quick else 300, 10 * max(alike))) if alike else by_size

@@ -1,8 +1,11 @@
 """The one gate through which every trial goes: it runs, remembers and journals them."""
 
 import contextlib
+import errno
 import itertools
 import json
+import os
+import shutil
 import threading
 import time
 from collections.abc import Generator, Iterable, Iterator
@@ -16,17 +19,16 @@ import numpy as np
 
 from npudoctor.errors import UnavailableError
 from npudoctor.models.feeds import Feed, make_feeds
-from npudoctor.models.katago.builtin import DEFAULT
 from npudoctor.models.loading import load_model
 from npudoctor.models.store import Store
 from npudoctor.progress import Progress
-from npudoctor.settings import Settings
+from npudoctor.settings import DEFAULT_MODEL, Options, Settings
 from npudoctor.supervisor.child import Cancelled, Child, Command
 from npudoctor.supervisor.dumps import Dump, Dumper
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.watchdog import Limits
-from npudoctor.trials.allowance import Allowance, Options
+from npudoctor.trials.allowance import Allowance
 from npudoctor.trials.device_guard import DeviceGuard, DeviceStopError
 from npudoctor.trials.journal import Journal, log_path
 from npudoctor.trials.probe_pool import ProbePool
@@ -41,7 +43,7 @@ class OutOfTime(Exception):
 
 class Lab:
     def __init__(self, out: Path, scratch: Scratch, options: Options, progress: Progress) -> None:
-        self.out, self.progress, self._scratch = out, progress, scratch
+        self.out, self.progress, self.scratch = out, progress, scratch
         self.store = Store(scratch.folder, progress)
         self.allowance = Allowance(options)
         self.probes = ProbePool(scratch, progress)
@@ -126,6 +128,11 @@ class Lab:
                 self.dumper.take_crash(replace(command, argv=[*command.argv, str(request)]), trial)
         return self.dumper.results()
 
+    def relative_path(self, path: Path) -> str:
+        """As the report gives it. Windows has no relative path to another drive."""
+        same_drive = path.absolute().drive == self.out.absolute().drive
+        return Path(os.path.relpath(path, self.out) if same_drive else path.absolute()).as_posix()
+
     def close(self) -> None:
         self._closed = True
         for cancel in list(self._cancels):
@@ -135,17 +142,33 @@ class Lab:
 
     def _perform(self, plan: Plan, cancel: threading.Event) -> Trial:
         nodes = plan.graph.nodes if plan.graph else 0
-        about: dict[str, Any] = {"purpose": plan.purpose, "settings": plan.settings.flat(), "whole": plan.whole}
+        about: dict[str, Any] = {
+            "purpose": plan.purpose,
+            "settings": plan.settings.flat(),
+            "whole": plan.whole,
+        }
         about |= {"id": next(self._ids), "nodes": nodes}
         trial = self._unrepeated_suspect(plan)
         if trial is None:
             limits = self.allowance.limits(plan, self.trials)
-            with self.allowance.room_for(plan), self._journalled(plan, about), self.progress.task(plan.purpose):
+            with (
+                self.allowance.room_for(plan),
+                self._journalled(plan, about),
+                self.progress.task(plan.purpose),
+            ):
                 left = max(self.allowance.seconds_left, 0)
-                outcome, log = self._ask(plan, about["id"], replace(limits, seconds=min(limits.seconds, left)), cancel)
-                if outcome.verdict == "timeout" and left < limits.seconds and any(t.nodes for t in self.trials):
+                outcome, log = self._ask(
+                    plan, about["id"], replace(limits, seconds=min(limits.seconds, left)), cancel
+                )
+                if outcome.failed and shutil.disk_usage(self.scratch.folder).free < 2**20:
+                    raise OSError(errno.ENOSPC, "the disk is full")  # so the device is not blamed
+                if (
+                    outcome.verdict == "timeout"
+                    and left < limits.seconds
+                    and any(t.nodes for t in self.trials)
+                ):
                     raise OutOfTime
-            trial = Trial(**msgspec.structs.asdict(outcome), **about, log=self._keep_log(about["id"], log))
+            trial = Trial(**msgspec.structs.asdict(outcome), **about, log=self.keep_log(about["id"], log))
             if trial.passed and plan.judge:
                 plan.judge(trial, self._outputs(plan, trial.id))
             for kind in ("inputs", "outputs"):
@@ -174,14 +197,18 @@ class Lab:
         if not journal or journal.stopped_by_user or not plan.settings.uses_hardware:
             return None
         suspect = journal.suspects.get(plan.key)
-        if not suspect or self.progress.confirm(f"The last run stopped dead during: {plan.purpose}. Try it again?"):
+        if not suspect or self.progress.confirm(
+            f"The last run stopped dead during: {plan.purpose}. Try it again?"
+        ):
             return None
         reason = "was running when the machine froze, or when npudoctor was killed; it was not repeated"
-        return msgspec.structs.replace(suspect, kind=MACHINE_STOPPED, signature=MACHINE_STOPPED, reason=reason)
+        return msgspec.structs.replace(
+            suspect, kind=MACHINE_STOPPED, signature=MACHINE_STOPPED, reason=reason
+        )
 
     def _ask(self, plan: Plan, number: int, limits: Limits, cancel: threading.Event) -> tuple[Outcome, str]:
         if plan.command:
-            with Child(Command(plan.command, reports=False), self._scratch) as child:
+            with Child(Command(plan.command, reports=False), self.scratch) as child:
                 child.close_input()
                 return child.watch(limits, cancel), child.log.text()
         settings = plan.settings.without_graph()
@@ -193,6 +220,11 @@ class Lab:
                 if plan.quick and settings.uses_hardware:  # trials queue for the device, so cores are idle
                     self.probes.prepare(settings)
                 outcome = probe.ask(self._request(plan, number), limits, cancel)
+            except Cancelled:
+                if not probe.asked and not self._closed:  # still starting, and good for the next trial
+                    cleanup.pop_all()
+                    self.probes.give_back(probe, settings)
+                raise
             except UnavailableError as error:
                 return Outcome(verdict="unavailable", kind="unavailable", reason=str(error)), ""
             log = probe.child.log.text()
@@ -205,7 +237,7 @@ class Lab:
             return outcome, log
 
     def _request(self, plan: Plan, number: int) -> dict[str, Any]:
-        request = runtime_request(plan.settings, str(self.store.folder / "cache"))
+        request = plan.settings.request(str(self.store.folder / "cache"))
         if plan.graph:
             request |= {"model": str(plan.graph.path), "literal": plan.literal, "timing": plan.timing}
         if plan.feeds:
@@ -224,7 +256,7 @@ class Lab:
                 outputs[int(feed)][name] = stored[key]
         return outputs
 
-    def _keep_log(self, number: int, text: str) -> str:
+    def keep_log(self, number: int, text: str) -> str:
         path = self.out / log_path(number)
         path.parent.mkdir(exist_ok=True)
         path.write_text(text, encoding="utf-8")
@@ -239,18 +271,14 @@ class Lab:
 
     def _control(self, settings: Settings) -> Trial:
         plain = settings.without_graph().changed({"properties": {}, "stack_mb": None, "cache": False})
-        graph = load_model(DEFAULT).graph(plain, self.store)
+        graph = load_model(DEFAULT_MODEL).graph(plain, self.store)
         feeds = make_feeds(graph.proto.graph, plain)[:1]
         plan = Plan(graph, plain, "Control model", feeds=feeds, seconds=300, lasting=False)
         return self._perform(plan, threading.Event())
 
 
-def runtime_request(settings: Settings, cache_folder: str) -> dict[str, Any]:
-    """The part of a probe's request that says where to run."""
-    request = {name: getattr(settings, name) for name in ("device", "platform", "provider", "properties")}
-    return request | {"cache": cache_folder if settings.cache else None}
-
-
 def save_feeds(path: Path, feeds: Iterable[Feed]) -> None:
-    arrays: dict[str, Any] = {f"{n}/{name}": array for n, feed in enumerate(feeds) for name, array in feed.items()}
+    arrays: dict[str, Any] = {
+        f"{n}/{name}": array for n, feed in enumerate(feeds) for name, array in feed.items()
+    }
     np.savez(path, **arrays)

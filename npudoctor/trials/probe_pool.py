@@ -28,15 +28,19 @@ _MOST_WAITING = 6
 @dataclass
 class Probe:
     child: Child
+    asked: bool = False
     last_used_for: Settings | None = None
 
     def ask(self, request: dict[str, Any], limits: Limits, cancel: threading.Event) -> Outcome:
-        if self.last_used_for is None:
+        if not self.asked:
             ready = self.child.watch(Limits(_IMPORT_SECONDS, limits.memory_mb, _IMPORT_IDLE), cancel)
             if ready.failed and self.child.command.stack_mb:
-                raise UnavailableError(f"Python does not start with that stack size: {ready.reason or ready.status}")
+                raise UnavailableError(
+                    f"Python does not start with that stack size: {ready.reason or ready.status}"
+                )
             if not ready.passed:
                 return ready
+        self.asked = True
         self.child.log.clear()
         self.child.send(json.dumps(request).encode() + b"\n")
         return self.child.watch(limits, cancel)
@@ -50,7 +54,12 @@ class ProbePool:
 
     def command(self, settings: Settings) -> Command:
         python, needs = python_with_stack() if settings.stack_mb else (sys.executable, {})
-        folders = [PROBES, *package_folders(settings, self._progress), needs.get("PYTHONPATH"), os.getenv("PYTHONPATH")]
+        folders = [
+            PROBES,
+            *package_folders(settings, self._progress),
+            needs.get("PYTHONPATH"),
+            os.getenv("PYTHONPATH"),
+        ]
         env = {
             **needs,
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, folders))),
@@ -79,7 +88,7 @@ class ProbePool:
         return Probe(Child(command, self._scratch))
 
     def give_back(self, probe: Probe, settings: Settings) -> None:
-        probe.last_used_for = settings
+        probe.last_used_for = settings if probe.asked else None
         self._keep(probe)
 
     def close(self, keep: int = 0) -> None:

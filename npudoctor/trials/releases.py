@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 from packaging.version import Version
 
-from npudoctor.errors import InputError, UnavailableError
+from npudoctor.errors import UnavailableError
 from npudoctor.progress import Progress
 from npudoctor.settings import OPENVINO_PROVIDER, Settings
 
@@ -37,13 +37,6 @@ _PIP_SECONDS = 1800
 _installing = threading.Lock()
 
 
-def release_name(text: str) -> str:
-    """ "2026.2" and "2026.2.0" are one release."""
-    if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,3}){0,2}", text):
-        raise InputError(f"{text!r} is not a release number. Write it like 2026.2.1.")
-    return ".".join([*text.split("."), "0", "0"][:3])
-
-
 def installed(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)
@@ -66,7 +59,11 @@ def openvino_release(settings: Settings) -> str | None:
         return settings.openvino or installed("openvino")
     if settings.provider not in (None, OPENVINO_PROVIDER):
         return None
-    wheels = [settings.provider_wheel] if settings.provider_wheel else [f"{n}=={installed(n)}" for n in (LEGACY, PLUGIN)]
+    wheels = (
+        [settings.provider_wheel]
+        if settings.provider_wheel
+        else [f"{n}=={installed(n)}" for n in (LEGACY, PLUGIN)]
+    )
     return settings.openvino or next(filter(None, map(PROVIDER_WHEELS.get, wheels)), None)
 
 
@@ -83,6 +80,24 @@ def requirements(settings: Settings) -> list[str]:
     else:
         wanted = []
     return [item for item in wanted if item != f"{(name := item.split('==')[0])}=={installed(name)}"]
+
+
+def packages(settings: Settings) -> list[str]:
+    """What pip must install to run as these settings do."""
+    names = ["openvino"] if settings.runtime == "openvino" else ["onnxruntime", PLUGIN, LEGACY]
+    found = {name: f"{name}=={version}" for name in names if (version := installed(name))}
+    chosen = {requirement.split("==")[0]: requirement for requirement in requirements(settings)}
+    if LEGACY in chosen:
+        return list(chosen.values())
+    return [item for name, item in (found | chosen).items() if name != LEGACY or PLUGIN not in chosen]
+
+
+def is_at_hand(settings: Settings) -> bool:
+    """Whether these settings can run with no download."""
+    try:
+        return all(_folder(requirement).is_dir() for requirement in requirements(settings))
+    except UnavailableError:
+        return False
 
 
 def package_folders(settings: Settings, progress: Progress) -> list[Path]:
@@ -111,13 +126,22 @@ def _provider_wheel(settings: Settings) -> str | None:
     return by_release[settings.openvino]
 
 
+def _folder(requirement: str) -> Path:
+    cache = Path(
+        os.environ.get("NPUDOCTOR_CACHE") or platformdirs.user_cache_dir("npudoctor", False)
+    ).absolute()
+    return cache / f"{sys.implementation.cache_tag}-{sys.platform}" / requirement.replace("==", "-")
+
+
 def _install(requirement: str, progress: Progress) -> Path:
-    cache = Path(os.environ.get("NPUDOCTOR_CACHE") or platformdirs.user_cache_dir("npudoctor", False)).absolute()
-    folder = cache / f"{sys.implementation.cache_tag}-{sys.platform}" / requirement.replace("==", "-")
+    folder = _folder(requirement)
     with _installing:
         if not folder.is_dir():
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with progress.task(f"Downloading {requirement}"), tempfile.TemporaryDirectory(dir=folder.parent) as partial:
+            with (
+                progress.task(f"Downloading {requirement}"),
+                tempfile.TemporaryDirectory(dir=folder.parent) as partial,
+            ):
                 target = Path(partial, "packages")
                 _pip("install", "--no-deps", "--only-binary=:all:", "--target", str(target), requirement)
                 if not folder.is_dir():  # another run may have been quicker
@@ -126,14 +150,31 @@ def _install(requirement: str, progress: Progress) -> Path:
 
 
 def _pip(*arguments: str) -> str:
-    argv = [sys.executable, "-X", "utf8", "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
+    argv = [
+        sys.executable,
+        "-X",
+        "utf8",
+        "-m",
+        "pip",
+        "--disable-pip-version-check",
+        "--no-input",
+        *arguments,
+    ]
     try:
         done = subprocess.run(
-            argv, input="", capture_output=True, encoding="utf-8", errors="replace", timeout=_PIP_SECONDS, check=False
+            argv,
+            input="",
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_PIP_SECONDS,
+            check=False,
         )
     except subprocess.TimeoutExpired:
         raise UnavailableError(f"Downloading {arguments[-1]} took too long. Check the connection.") from None
     if done.returncode:
         said = " ".join(line for line in done.stderr.splitlines() if line.startswith("ERROR"))[-700:]
-        raise UnavailableError(f"pip could not fetch {arguments[-1]}. Check the number and the connection. {said}")
+        raise UnavailableError(
+            f"pip could not fetch {arguments[-1]}. Check the number and the connection. {said}"
+        )
     return done.stdout

@@ -5,34 +5,23 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-import msgspec
 import onnx
 import onnx.inliner
 
+from npudoctor.diagnosis.findings import Threshold
 from npudoctor.diagnosis.instrument import recorded_values
-from npudoctor.diagnosis.oracle import Oracle
+from npudoctor.diagnosis.oracle import FLAKY_ATTEMPTS, Oracle
 from npudoctor.diagnosis.reduction import resize, search
 from npudoctor.diagnosis.reduction.cutter import MAX_RECORDED_SIZE, Cutter
 from npudoctor.diagnosis.reduction.search import Cut
 from npudoctor.models import graphs
-from npudoctor.models.draft import Draft
 from npudoctor.models.store import Graph
 from npudoctor.text import count
 
 _CONFIRMATIONS = 2
-_FLAKY_ATTEMPTS = 4
 _MOST_SUSPECTS = 3
 _MOST_DIMENSIONS = 6
 _MOST_RESIZED_BYTES = 2**28
-
-
-class Threshold(msgspec.Struct):
-    """How far one dimension could shrink. Sizes between the two that fail were sampled, not all tried."""
-
-    dimension: str
-    original: int
-    fails_at: int
-    passes_at: int | None  # None: no smaller size was seen to pass
 
 
 @dataclass
@@ -67,7 +56,7 @@ class Reducer:
         self._minimize()
         self._confirm()
         if self.result.flaky and self.result.failures:  # so some cuts will have passed by luck
-            self.oracle.attempts = _FLAKY_ATTEMPTS
+            self.oracle.expect_flakiness()
             self._minimize()
         self._on_gain(self.result)
 
@@ -96,7 +85,7 @@ class Reducer:
     def _inline_functions(self) -> None:
         """So that the cut can reach inside them."""
         if self.result.graph.proto.functions:
-            inlined = self._store.save(Draft(onnx.inliner.inline_local_functions(self.result.graph.proto)))
+            inlined = self._store.save_proto(onnx.inliner.inline_local_functions(self.result.graph.proto))
             if self.oracle.first_failing([inlined]) is not None:
                 self._adopt(inlined)
 
@@ -104,13 +93,17 @@ class Reducer:
         graph = self.result.graph
         cutter = Cutter(graph.proto)
         if names := cutter.to_record():
-            cutter.record(*recorded_values(self.oracle.lab, graph, self.oracle.settings, names, MAX_RECORDED_SIZE))
+            cutter.record(
+                *recorded_values(self.oracle.lab, graph, self.oracle.settings, names, MAX_RECORDED_SIZE)
+            )
         return cutter
 
-    def _built(self, cutter: Cutter, cuts: Iterable[Cut], offered: list[tuple[Cut, Graph]]) -> Iterator[Graph]:
+    def _built(
+        self, cutter: Cutter, cuts: Iterable[Cut], offered: list[tuple[Cut, Graph]]
+    ) -> Iterator[Graph]:
         for cut in cuts:
             if proto := cutter.build(cut):
-                offered.append((cut, self._store.save(Draft(proto))))
+                offered.append((cut, self._store.save_proto(proto)))
                 yield offered[-1][1]
 
     def _minimize(self) -> None:
@@ -139,7 +132,7 @@ class Reducer:
         while True:
             failed = self.oracle.repeat(result.graph, _CONFIRMATIONS)
             if not all(failed):
-                failed = self.oracle.repeat(result.graph, _CONFIRMATIONS + _FLAKY_ATTEMPTS)
+                failed = self.oracle.repeat(result.graph, _CONFIRMATIONS + FLAKY_ATTEMPTS)
             result.runs, result.failures = len(failed), sum(failed)
             if result.failures or len(self._history) == 1:
                 return
@@ -154,7 +147,9 @@ class Reducer:
             return  # it followed another
 
         def failing(sizes: list[int]) -> list[bool]:
-            drafts = {size: resize.resized(base.proto, dimension.size, size, self._store.array) for size in sizes}
+            drafts = {
+                size: resize.resized(base.proto, dimension.size, size, self._store.array) for size in sizes
+            }
             valid = {size: self._store.save(draft) for size, draft in drafts.items() if draft}
             trials = dict(zip(valid, self.oracle.try_all(valid.values()), strict=True))
             tried.update({size: (valid[size], trial.passed) for size, trial in trials.items()})
@@ -163,7 +158,9 @@ class Reducer:
         # Not 1 at first: compilers treat that size apart, and it would merge with other axes.
         if dimension.size <= 2:
             return
-        size = 2 if failing([2])[0] else search.smallest_failing(2, dimension.size, failing, self.oracle.width)
+        size = (
+            2 if failing([2])[0] else search.smallest_failing(2, dimension.size, failing, self.oracle.width)
+        )
         passing = max((s for s, (_, passed) in tried.items() if passed and s < size), default=None)
         if size < dimension.size:
             self._adopt(tried[size][0])
@@ -186,4 +183,6 @@ class Reducer:
         if index is not None:
             cut, result.passing = offered[index]
             (gone,) = set(cutter.whole.kept) - set(cut.kept)
-            result.passing_change = f"without {graphs.label(cutter.nodes[gone])}, so {count(len(cut.kept), 'node')}"
+            result.passing_change = (
+                f"without {graphs.label(cutter.nodes[gone])}, so {count(len(cut.kept), 'node')}"
+            )

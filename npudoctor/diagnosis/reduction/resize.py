@@ -47,7 +47,10 @@ def resized(proto: onnx.ModelProto, old: int, new: int, read: ReadArray) -> Draf
     for sizes in ({old: new}, derived | {old: new}):
         draft = _with_weights(proto, lambda tensor: _cropped(proto, tensor, read(tensor), sizes))  # noqa: B023
         inputs = graphs.fed_inputs(draft.proto.graph)
-        shapes = {v.name: [sizes.get(d, d) if isinstance(d, int) else d for d in graphs.dims(v) or []] for v in inputs}
+        shapes = {
+            v.name: [sizes.get(d, d) if isinstance(d, int) else d for d in graphs.dims(v) or []]
+            for v in inputs
+        }
         graphs.set_input_shapes(draft.proto, shapes)
         if _is_consistent(draft.proto):
             return draft
@@ -105,4 +108,6 @@ def _is_consistent(proto: onnx.ModelProto) -> bool:
         elif node.op_type == "Reshape" and all(isinstance(size, int) for size in first + result):
             if math.prod(int(size or 0) for size in first) != math.prod(int(size or 0) for size in result):
                 return False
-    return not any(0 in shape for name, shape in shapes.items() if name in {v.name for v in proto.graph.output})
+    return not any(
+        0 in shape for name, shape in shapes.items() if name in {v.name for v in proto.graph.output}
+    )

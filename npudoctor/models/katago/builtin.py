@@ -31,7 +31,6 @@ SHAPES = {
     "b4c32": Shape("convnet", 4, 32, 16, 16, 16, 32),
     "b2c64tf": Shape("transformer", 2, 64, 0, 16, 16, 32),
 }
-DEFAULT = PREFIX + "b4c32"
 _HEAD_SIZE = 32
 
 
@@ -88,7 +87,9 @@ class _RandomNet:
         if self.shape.kind == "nested":
             mid = width // 2
             pre, first = self.norm(f"{name}.normp", width), self.linear(f"{name}.convp", 1, 1, width, mid)
-            inner: list[n.Block] = [self.residual(f"{name}.blockstack.{i}", mid, pool * (i == 0)) for i in (0, 1)]
+            inner: list[n.Block] = [
+                self.residual(f"{name}.blockstack.{i}", mid, pool * (i == 0)) for i in (0, 1)
+            ]
             last = self.linear(f"{name}.convq", 1, 1, mid, width, gain=0.3)
             return n.Nested(name, pre, first, inner, self.norm(f"{name}.normq", mid), last)
         norm = self.rms(f"{name}.norm")

@@ -194,7 +194,8 @@ class Reader:
         if not self.tokens.flag(f"a flag of {name}"):
             raise NewerFormatError("a feed-forward block without SwiGLU, which KataGo's ONNX backend refuses")
         norm = self.rms_norm(width)
-        return n.FeedForward(name, norm, *(self.matrix(width, mid) for _ in "12"), self.matrix(mid, width))
+        first, gate = self.matrix(width, mid), self.matrix(width, mid)
+        return n.FeedForward(name, norm, first, gate, self.matrix(mid, width))
 
     def policy_head(self, width: int) -> n.PolicyHead:
         name = self.tokens.word()

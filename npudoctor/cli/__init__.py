@@ -1,0 +1,67 @@
+"""The command line. Each command imports its job only when it runs, so that --help is quick."""
+
+import io
+import sys
+
+import click
+
+from npudoctor import __version__
+from npudoctor.cli import check, env, explain, export, reduce, run, smoke, tune
+from npudoctor.errors import NpuDoctorError
+from npudoctor.text import printable
+
+
+@click.group(
+    commands=[
+        check.check,
+        reduce.reduce,
+        export.export,
+        tune.tune,
+        smoke.smoke,
+        env.env,
+        explain.explain,
+        run.run,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="npudoctor")
+def npudoctor() -> None:
+    """Finds out why a neural net crashes, hangs or goes wrong on an accelerator, and what to do about it.
+
+    \b
+    Examples:
+      npudoctor check model.bin.gz --app katago.exe      diagnose a KataGo net on the NPU
+      npudoctor check model.onnx --platform lunar-lake   compile for an NPU that you lack
+      npudoctor check --device CPU                       try npudoctor on a built-in net
+
+    \b
+    Exit codes: 0 it works; 1 it fails; 2 bad usage or input; 3 the device or runtime
+    is unavailable; 4 no verdict in the time allowed; 130 interrupted.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a legacy code page lacks most characters
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        # Click would expand ~, $NAME and * in arguments on Windows, also in those meant for `run`.
+        code = npudoctor.main(prog_name="npudoctor", standalone_mode=False, windows_expand_args=False)
+    except click.ClickException as error:
+        error.show()
+        code = 2
+    except click.Abort:
+        code = 130
+    except NpuDoctorError as error:
+        code = _complain(str(error), error.exit_code)
+    except OSError as error:
+        code = _complain(
+            f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. Check the disk and its permissions.",
+            2,
+        )
+    sys.exit(code)
+
+
+def _complain(message: str, code: int) -> int:
+    click.echo(f"Error: {printable(message)}", err=True)
+    return code

@@ -1,0 +1,174 @@
+"""The options that several commands share, and their meaning as settings."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from npudoctor.settings import MAX_BATCH, Options, Settings
+
+if TYPE_CHECKING:
+    from npudoctor.jobs.request import Request
+
+F = TypeVar("F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
+SECONDS = click.FloatRange(0, 10**7, min_open=True)
+BATCH = click.IntRange(1, MAX_BATCH)
+
+
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _board(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text and not re.fullmatch(r"[0-9]{1,3}([xX][0-9]{1,3})?", text):
+        raise click.BadParameter("write it like 19, or 9x13.")
+    sides = [int(side) for side in text.lower().split("x")] if text else []
+    return (sides[0], sides[-1]) if sides else None
+
+
+def _batch(context: click.Context, option: click.Parameter, text: str | None) -> int | str | None:
+    return text if text in (None, "dynamic") else BATCH(text, option, context)
+
+
+def _shapes(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, tuple[int, ...]] | None:
+    found = [re.fullmatch(r"(.+)=([1-9][0-9]{0,8}(?:[xX,][1-9][0-9]{0,8})*)", text) for text in texts]
+    if not all(found):
+        raise click.BadParameter("write it like input=1x3x224x224.")
+    return {match[1]: tuple(map(int, re.split("[xX,]", match[2]))) for match in found if match} or None
+
+
+def _properties(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    if not all(re.match(r"[A-Za-z]\w*=", text) for text in texts):
+        raise click.BadParameter("write it like NPU_TILES=1.")
+    return {text.partition("=")[0]: text.partition("=")[2] for text in texts}
+
+
+device = click.option("--device", metavar="NPU|GPU|CPU", help="Default NPU. There is never a fallback.")
+runtime = together(
+    click.option("--platform", metavar="NAME", help="Compile offline for this NPU: lunar-lake, 4000, ..."),
+    click.option(
+        "--runtime",
+        type=click.Choice(["openvino", "onnxruntime"], case_sensitive=False),
+        help="Default openvino.",
+    ),
+    click.option(
+        "--provider", metavar="NAME", help="An installed ONNX Runtime provider; default OpenVINO's."
+    ),
+    click.option(
+        "--openvino", metavar="VERSION", help="Use this release, downloaded once into the cache folder."
+    ),
+    click.option(
+        "--provider-wheel", metavar="NAME==VERSION", help="Use this wheel of the OpenVINO provider."
+    ),
+    click.option(
+        "--set",
+        "properties",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_properties,
+        help="A device property.",
+    ),
+)
+stack = click.option(
+    "--stack-size", "stack_mb", type=click.IntRange(1, 1024), metavar="MB", help="Every thread's stack."
+)
+graph = together(
+    click.option("--board", metavar="N", callback=_board, help="KataGo: the board size, such as 19 or 9x13."),
+    click.option(
+        "--masked/--exact", default=None, help="KataGo: allow smaller boards, or not (the default)."
+    ),
+    click.option("--scale8/--skip-scale8", default=None, help="KataGo: its guard against FP16 overflow."),
+    click.option("--nhwc/--nchw", default=None, help="KataGo: a transformer's layout."),
+    click.option("--blocks", type=click.IntRange(1), metavar="N", help="KataGo: only the first N blocks."),
+    click.option(
+        "--shape",
+        "shapes",
+        multiple=True,
+        metavar="NAME=1x3x224x224",
+        callback=_shapes,
+        help="An input's shape.",
+    ),
+)
+batch = click.option("--batch", metavar="N|dynamic", callback=_batch, help="The batch size.")
+config = together(
+    click.option("--config", multiple=True, type=PATH, help="Take the settings from this KataGo config."),
+    click.option("--override-config", multiple=True, metavar="KEY=VALUE,...", help="As in KataGo."),
+    click.option(
+        "--katago-command",
+        type=click.Choice(["gtp", "benchmark", "analysis"]),
+        default="gtp",
+        help="Whose defaults apply.",
+    ),
+)
+app = click.option(
+    "--app",
+    multiple=True,
+    type=PATH,
+    help="Use the releases that lie beside this program. Twice: compare two builds.",
+)
+inputs = click.option(
+    "--inputs", type=PATH, metavar="FILE.npz", help="Your own inputs, named as in the model."
+)
+watch = together(
+    click.option(
+        "--timeout",
+        type=SECONDS,
+        metavar="SECONDS",
+        help="For one trial; by default it follows the model's size.",
+    ),
+    click.option(
+        "--idle-timeout",
+        "idle",
+        type=SECONDS,
+        metavar="SECONDS",
+        help="How long doing nothing is not yet a hang.",
+    ),
+    click.option(
+        "--memory", "memory_mb", type=click.IntRange(16), metavar="MB", help="The memory cap for one trial."
+    ),
+    click.option("--dumps/--no-dumps", default=True, help="Dump the first crash or hang of each kind."),
+    click.option("--out", type=PATH, metavar="DIR", help="The folder for the report."),
+)
+limits = together(
+    click.option("--budget", type=SECONDS, metavar="SECONDS", help="For the whole run; default 1800."),
+    click.option(
+        "--max-resets", type=click.IntRange(0), metavar="N", help="Ask before more device resets; default 3."
+    ),
+    watch,
+)
+diagnose = click.option("--diagnose/--no-diagnose", default=True, help="Go on after the first trial.")
+
+
+def given_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """Only what was typed, flat."""
+    given = {name: values[name] for name in Settings.__struct_fields__ if values.get(name) is not None}
+    properties = given.pop("properties", {})
+    # OpenVINO's properties are upper case; another provider's options are taken as they are.
+    if given.get("provider", "OpenVINO").startswith("OpenVINO"):
+        given |= {key.upper(): value for key, value in properties.items()}
+    else:
+        given |= properties
+    return given | ({"device": given["device"].upper()} if "device" in given else {})
+
+
+def request(values: dict[str, Any]) -> "Request":
+    from npudoctor.jobs.request import resolve
+
+    files = values.get("config", ()), values.get("override_config", ())
+    return resolve(given_settings(values), *files, values.get("katago_command", "gtp"), values.get("app", ()))
+
+
+def run_options(values: dict[str, Any]) -> Options:
+    return Options(
+        **{name: values[name] for name in Options.__dataclass_fields__ if values.get(name) is not None}
+    )

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npudoctor.cli import options as o
+from npudoctor.text import default_folder, split_command
+
+
+@click.command(short_help="What is the smallest graph that fails in the same way?")
+@click.argument("model")
+@click.option("-o", "--output", required=True, type=o.PATH, metavar="FILE", help="The reproducer to write.")
+@click.option(
+    "--check",
+    "command",
+    metavar="COMMAND",
+    help="Your own test: it gets a model's path at {}, or last, and exits non-zero if that fails.",
+)
+@o.together(o.device, o.app, o.config, o.runtime, o.stack, o.graph, o.batch, o.inputs, o.limits)
+def reduce(
+    model: str, output: Path, command: str | None, out: Path | None, inputs: Path | None, **values: Any
+) -> int:
+    """Cuts MODEL down to the fewest nodes that fail in the same way.
+
+    The exit code is the model's verdict: 1 if it fails, 0 if there is nothing to reduce.
+
+    \b
+    Examples:
+      npudoctor reduce model.onnx -o small.onnx --platform lunar-lake
+      npudoctor reduce model.onnx -o small.onnx --check "trtexec --onnx={}"
+    """
+    from npudoctor.cli.display import Display
+    from npudoctor.jobs import reduce as job
+
+    settings, words = o.request(values).settings, split_command(command) if command else []
+    with Display() as display:
+        folder = out or default_folder(model, "reduce")
+        return job.reduce(
+            model, settings, output, folder, o.run_options(values), display, display.show, words, inputs
+        ).exit_code

@@ -1,0 +1,66 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npudoctor.cli import options as o
+from npudoctor.text import default_folder
+
+
+@click.command(short_help="Which settings are fastest here, and are they still correct?")
+@click.argument("models", nargs=-1, required=True)
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    metavar="NPU|GPU|CPU",
+    help="Repeat for several. Default: all that are there.",
+)
+@click.option(
+    "--batch",
+    "batches",
+    multiple=True,
+    type=o.BATCH,
+    default=(1, 4, 16),
+    metavar="N",
+    help="Repeat for several. Default: 1, 4 and 16.",
+)
+@click.option(
+    "--repeats",
+    type=click.IntRange(2, 1000),
+    default=5,
+    metavar="N",
+    help="Timed rounds after the warm-up; default 5.",
+)
+@click.option(
+    "--seconds", type=o.SECONDS, default=0.5, metavar="SECONDS", help="The length of a round; default 0.5."
+)
+@o.together(o.app, o.config, o.runtime, o.graph, o.limits)
+def tune(
+    models: tuple[str, ...],
+    devices: tuple[str, ...],
+    batches: tuple[int, ...],
+    repeats: int,
+    seconds: float,
+    out: Path | None,
+    **values: Any,
+) -> int:
+    """Times MODELS over devices, scale8, layout and batch, and checks each result against FP32.
+
+    Variants of one ONNX model are compared with the first.
+
+    \b
+    Examples:
+      npudoctor tune model.bin.gz
+      npudoctor tune net.fp32.onnx net.fp16.onnx net.uint8.onnx --device CPU --board 9
+    """
+    from npudoctor.cli.display import Display
+    from npudoctor.jobs import tune as job
+
+    settings, timing = o.request(values).settings, {"rounds": repeats, "seconds": seconds}
+    named = [settings.changed({"device": device}).checked().device for device in devices]
+    with Display() as display:
+        folder = out or default_folder(models[0], "tune")
+        return job.tune(
+            models, settings, named, batches, timing, folder, o.run_options(values), display, display.show
+        ).exit_code

@@ -1,0 +1,63 @@
+"""KataGo's config syntax, as its cpp/core/config_parser.cpp defines it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from npudoctor.errors import InputError
+from npudoctor.text import decode, read_bytes
+
+MAX_MB = 4
+MAX_FILES = 64
+_INCLUDE = re.compile(r"@include[\s=]+(.+)")
+_ENTRY = re.compile(r"([A-Za-z0-9_-]+)\s*=\s*(.*)")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"\s*(#.*)?')
+
+
+def read_config(paths: Sequence[Path], overrides: Sequence[str] = ()) -> dict[str, str]:
+    """Later files win, and then the overrides, in which an empty value deletes the key."""
+    values: dict[str, str] = {}
+    for path in paths:
+        _read_file(path, values, [])
+    for item in filter(None, (item.strip() for text in overrides for item in text.split(","))):
+        if not (entry := _ENTRY.fullmatch(item)):
+            raise InputError(f"--override-config takes key=value,key=value, and {item!r} is not that.")
+        values[entry[1]] = entry[2]
+    return {key: value for key, value in values.items() if value}
+
+
+def _read_file(path: Path, values: dict[str, str], opened: list[Path]) -> None:
+    data = read_bytes(path, MAX_MB)
+    if path.resolve() in opened or len(opened) >= MAX_FILES:
+        raise InputError(
+            f"{path.name} is included twice, or is past the limit of {MAX_FILES} files. Remove an @include."
+        )
+    opened.append(path.resolve())
+    own = set()
+    for number, line in enumerate(map(str.strip, decode(data).split("\n")), 1):
+        place = f"{path.name}, line {number}"
+        if not line or line.startswith("#"):
+            continue
+        if include := _INCLUDE.fullmatch(line.partition("#")[0].strip()):
+            _read_file(path.parent / include[1].strip("'\""), values, opened)
+            continue
+        if not (entry := _ENTRY.fullmatch(line)):
+            raise InputError(f"{place}: {line[:60]!r} is not `key = value`. KataGo would refuse it too.")
+        if entry[1] in own:
+            raise InputError(f"{place}: {entry[1]} is set twice. KataGo would refuse that too; keep one.")
+        own.add(entry[1])
+        values[entry[1]] = _value(entry[2], place)
+
+
+def _value(text: str, place: str) -> str:
+    if not text.startswith('"'):
+        value = text.partition("#")[0].strip()
+    elif quoted := _QUOTED.fullmatch(text):
+        value = re.sub(r"\\(.)", r"\1", quoted[1])
+    else:
+        raise InputError(
+            f"{place}: the quotes do not close, or more than a comment follows them. Mend that line."
+        )
+    if not value:
+        raise InputError(f"{place}: the key has no value. Give it one, or delete the line.")
+    return value

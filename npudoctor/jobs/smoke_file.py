@@ -1,0 +1,82 @@
+"""The smoke test's TOML file: models, their settings, and the failures that are expected."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from npudoctor.errors import InputError
+from npudoctor.settings import Batch, Runtime, Settings
+from npudoctor.text import decode, read_bytes
+
+MAX_MB = 1
+Expectation = Literal["pass", "fail", "error", "crash", "hang", "timeout", "out-of-memory", "wrong-result"]
+
+
+class Given(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    device: str | None = None
+    platform: str | int | None = None
+    runtime: Runtime | None = None
+    provider: str | None = None
+    openvino: str | None = None
+    properties: dict[str, str | int] = {}
+    board: int | None = None
+    masked: bool | None = None
+    scale8: bool | None = None
+    nhwc: bool | None = None
+    blocks: int | None = None
+    batch: Batch | None = None
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def changes(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in Given.__struct_fields__}
+        changes = {
+            name: value for name, value in values.items() if value not in (None, {}) and name != "properties"
+        }
+        changes |= {"board": (self.board, self.board)} if self.board is not None else {}
+        changes |= {"platform": str(self.platform)} if self.platform else {}
+        return changes | {key.upper(): str(value) for key, value in self.properties.items()}
+
+
+class Entry(Given, kw_only=True):
+    path: str
+    name: str | None = None
+    expect: Expectation = "pass"
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    model: list[Entry]
+    settings: Given = msgspec.field(default_factory=Given)
+    format: Literal[1] = 1
+
+
+class SmokeCase(msgspec.Struct):
+    name: str
+    source: str
+    settings: Settings
+    shown: dict[str, Any]  # what is particular to it
+    expected: Expectation = "pass"
+
+
+def read_cases(path: Path, given: dict[str, Any]) -> list[SmokeCase]:
+    """A model's own settings win over the options `given`, and those over the file's [settings]."""
+    try:
+        file = msgspec.convert(tomllib.loads(decode(read_bytes(path, MAX_MB))), _File)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(
+            f"{path.name} is not a valid smoke file: {error}. docs/ci.md has the format."
+        ) from None
+    if not file.model:
+        raise InputError(f"{path.name} lists no model. Add a [[model]] with a path.")
+    cases = []
+    for entry in file.model:
+        source = (
+            entry.path if re.match("katago:|builtin:", entry.path, re.I) else str(path.parent / entry.path)
+        )
+        settings = Settings().changed(file.settings.changes() | given | entry.changes()).checked()
+        cases.append(
+            SmokeCase(entry.name or Path(entry.path).name, source, settings, entry.changes(), entry.expect)
+        )
+    return cases

@@ -1,0 +1,79 @@
+"""The report as Markdown: a table for a thread or a CI summary, and the text of a bug report."""
+
+import re
+
+from npudoctor.report import summary
+from npudoctor.report.report import Report
+from npudoctor.settings import describe_changes
+from npudoctor.text import printable
+
+_FRAMEWORK = "ONNX"
+
+
+def escape(text: str) -> str:
+    """Also keeps @names and #numbers from notifying anyone."""
+    text = re.sub(r"([\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(printable(text).split()))
+    for character, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("@", "@&#8203;")):
+        text = text.replace(character, entity)
+    return re.sub(r"(?<!&)#", "&#35;&#8203;", text)
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{printable(text)}\n{fence}"
+
+
+def overview(report: Report) -> str:
+    parts = [f"**{escape(summary.headline(report))}**"]
+    if rows := summary.table(report):
+        lines = [f"| {' | '.join(map(escape, row))} |" for row in rows]
+        parts.append("\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]))
+    for title, texts in summary.sections(report):
+        parts.append(f"**{title}**\n\n" + "\n".join(f"- {escape(text)}" for text in texts))
+    return "\n\n".join(parts) + "\n"
+
+
+def issue(report: Report) -> str:
+    """With the fields of OpenVINO's bug template, in its order."""
+    failure, machine = report.failure, {check.name: check.detail for check in report.environment}
+    device = [report.ran_on.get("target", "unknown"), *(machine.get(name) for name in ("CPU", "NPU driver"))]
+    models = [
+        f"{m.name}: {m.description}" + (f", SHA-256 {m.sha256}" if m.sha256 else "") for m in report.models
+    ]
+    owner = (
+        failure.owner
+        if failure and failure.owner
+        else "not determined"
+        if failure
+        else "nobody's: nothing failed"
+    )
+    fields = {
+        "OpenVINO Version": escape(
+            ", ".join(report.ran_on.get(key, "") for key in ("openvino", "onnxruntime")).strip(", ")
+            or "unknown"
+        ),
+        "Operating System": escape(machine.get("System", "unknown")),
+        "Device used for inference": escape("; ".join(filter(None, device))),
+        "Framework": _FRAMEWORK,
+        "Model used": "\n".join(f"- {escape(model)}" for model in models) or "unknown",
+        "Issue description": f"Whose bug it appears to be: {escape(owner)}.\n\n{overview(report)}",
+        "Step by step reproduction": _steps(report),
+        "Relevant log output": fenced(
+            "\n".join(failure.lines) if failure and failure.lines else "(nothing was logged)"
+        ),
+        "Issue submission checklist": "- [ ] This is a bug, not a question.\n- [ ] No open issue or document covers it.\n"
+        f"- [{'x' if report.reproducer else ' '}] A reproducer is attached (bundle.zip).",
+    }
+    title = f"{summary.headline(report)}: {failure.summary[:150]}" if failure else summary.headline(report)
+    body = "\n\n".join(f"### {name}\n\n{text.strip()}" for name, text in fields.items())
+    return f"# [Bug]: {escape(title)}\n\n{body}\n\nWritten by {escape(report.tool)}.\n"
+
+
+def _steps(report: Report) -> str:
+    given = {key: value for key, value in report.settings.items() if value not in (None, {})}
+    settings = f"The settings were:\n\n{fenced(describe_changes(given))}" if given else ""
+    if not (reproducer := report.reproducer):
+        return f"Run `npudoctor {escape(report.command)}` as above; bundle.zip has the logs. {settings}"
+    operators = "\n".join(f"{op.op} {op.name} -> {op.shape}" for op in reproducer.operators)
+    commands = f"pip install numpy {report.packages}\npython repro.py"
+    return f"Unzip bundle.zip and run:\n\n{fenced(commands)}\n\nThe reproducer's nodes:\n\n{fenced(operators or str(reproducer.nodes))}\n\n{settings}"

@@ -1,0 +1,120 @@
+"""Takes what identifies a person or a machine out of text."""
+
+import getpass
+import json
+import os
+import re
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from npudoctor.report.report import Report
+
+# These name nobody, and are also ordinary words in logs and models.
+_COMMON = {
+    "root",
+    "user",
+    "admin",
+    "administrator",
+    "runner",
+    "localhost",
+    "default",
+    "test",
+    "intel",
+    "npu",
+    "gpu",
+    "cpu",
+}
+_SECRET_NAME = r"token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|credential"
+_SLASH = r"(?:\\+|/+|%5C|%2F)"
+_NAME_PART = r"[^\\/\s\"'<>|:*?]+"
+_PATTERNS = [
+    # A folder's name may hold spaces, which is known only if more of the path follows.
+    (rf"(\b[A-Z]:{_SLASH}(?:Users|Documents and Settings){_SLASH}|(?<!\w)\\?/(?:home|Users)\\?/|:\\+home\\+|/[a-z]/Users/)"
+     rf"(?:{_NAME_PART}(?: {_NAME_PART}){{0,3}}(?={_SLASH})|{_NAME_PART})", r"\1<user>"),
+    (r"(?<=://)[^/\s@]{1,200}@", "<secret>@"),
+    (r"\b(?:gh[pousr]_|github_pat_|hf_|sk-|glpat-|xox[abp]-|pypi-|AKIA)[\w-]{16,}|\beyJ[\w-]{8,}\.[\w.-]+", "<secret>"),
+    (r"(\b(?:Bearer|Basic) )[\w.=+/-]{12,}", r"\1<secret>"),
+    (rf"((?:{_SECRET_NAME})\\?[\"']?\s*[=:]\s*|--(?:{_SECRET_NAME}) )(?:\\?\"[^\"\n]*\"|[^\s,&]+)", r"\1<secret>"),
+    (r"((?:serial[ _-]?(?:number|no)?|\bS/N|uuid|luid|machine[_ -]?id)\\?[\"']?\s*[=:]\s*\\?[\"']?)[\w-]{4,}", r"\1<serial>"),
+    (r"(PCI\\+VEN_[\w&]+\\+)[\w&]+", r"\1<serial>"),
+    (r"\bS-1-5-21(?:-\d+){3,}", "<user>"),
+    (r"\b[\w.+-]{1,64}@[\w-]{1,64}\.[a-z]{2,}\b", "<email>"),
+]  # fmt: skip
+# Values that we chose, and that a reader of the report depends on.
+_STRUCTURAL = {
+    "verdict",
+    "kind",
+    "stage",
+    "stages",
+    "route",
+    "source",
+    "on_cut",
+    "on_whole",
+    "tried",
+    "log",
+    "sha256",
+}
+_STRUCTURAL |= {"device", "runtime", "provider", "platform", "batch", "verified_stage", "command", "status"}
+
+
+class Scrubber:
+    def __init__(self, names: dict[str, str]) -> None:
+        """`names`: each private text, and what stands in for it."""
+        known = [
+            (
+                rf"(?<![^\W_]){_spellings(text)}(?![^\W_])"
+                if text.isascii() and text[0].isalnum()
+                else _spellings(text) + r"(?![a-z0-9])",
+                mark,
+            )
+            for text, mark in sorted(names.items(), key=lambda entry: -len(entry[0]))
+            if len(text) > text.isascii() and text.lower() not in _COMMON
+        ]
+        self._rules = [(re.compile(pattern, re.I), mark) for pattern, mark in [*known, *_PATTERNS]]
+
+    @staticmethod
+    def for_this_machine() -> "Scrubber":
+        host, home = socket.gethostname(), Path.home()
+        names = {host: "<host>", host.split(".")[0]: "<host>", home.name: "<user>", str(home): "<home>"}
+        names |= _from_environment(("COMPUTERNAME", "USERDOMAIN"), "<host>")
+        names |= _from_environment(("USERNAME", "USER", "LOGNAME", "SUDO_USER"), "<user>") or {
+            getpass.getuser(): "<user>"
+        }
+        secrets = (value for name, value in os.environ.items() if re.search(_SECRET_NAME, name, re.I))
+        return Scrubber(names | {value: "<secret>" for value in secrets if len(value) >= 8})
+
+    def text(self, text: str) -> str:
+        for pattern, mark in self._rules:
+            text = pattern.sub(mark, text)
+        return text
+
+    def report(self, report: Report) -> Report:
+        return msgspec.convert(self._walk(msgspec.to_builtins(report)), Report)
+
+    def _walk(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: item if key in _STRUCTURAL else self._walk(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._walk(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
+
+
+def _from_environment(variables: Iterable[str], mark: str) -> dict[str, str]:
+    return {os.environ[name]: mark for name in variables if os.environ.get(name)}
+
+
+def _spellings(text: str) -> str:
+    """As typed, and as JSON, a URL, Python's repr and a wrong code page would write it, with any slashes."""
+    raw = text.encode(errors="replace")
+    forms = {text, json.dumps(text)[1:-1], quote(raw), repr(raw)[2:-1], ascii(text)[1:-1]}
+    forms |= {raw.decode(page, errors="replace") for page in ("cp1252", "cp437")}
+    patterns = (
+        _SLASH.join(map(re.escape, re.split(r"[\\/]+", form)))
+        for form in sorted(forms, key=len, reverse=True)
+    )
+    return f"(?:{'|'.join(patterns)})"
