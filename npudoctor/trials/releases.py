@@ -95,7 +95,7 @@ def packages(settings: Settings) -> list[str]:
 def is_at_hand(settings: Settings) -> bool:
     """Whether these settings can run with no download."""
     try:
-        return all(_folder(requirement).is_dir() for requirement in requirements(settings))
+        return all(cache_folder(requirement).is_dir() for requirement in requirements(settings))
     except UnavailableError:
         return False
 
@@ -126,7 +126,7 @@ def _provider_wheel(settings: Settings) -> str | None:
     return by_release[settings.openvino]
 
 
-def _folder(requirement: str) -> Path:
+def cache_folder(requirement: str) -> Path:
     cache = Path(
         os.environ.get("NPUDOCTOR_CACHE") or platformdirs.user_cache_dir("npudoctor", False)
     ).absolute()
@@ -134,7 +134,7 @@ def _folder(requirement: str) -> Path:
 
 
 def _install(requirement: str, progress: Progress) -> Path:
-    folder = _folder(requirement)
+    folder = cache_folder(requirement)
     with _installing:
         if not folder.is_dir():
             folder.parent.mkdir(parents=True, exist_ok=True)
