@@ -73,7 +73,7 @@ class Session:
             raise
         facts = _facts(self.compiled.get_property, _MODEL_FACTS)
         send(info=facts)
-        ran_on = facts.get("EXECUTION_DEVICES", device)
+        ran_on = facts.get("EXECUTION_DEVICES") or device  # offline, newer releases list none
         if any(name.split(".")[0] != device.split(".")[0] for name in ran_on.split(",")):
             raise Unavailable(f"OpenVINO put the model on {ran_on}, not on {device}")
 

@@ -49,7 +49,9 @@ def cli(*arguments, cwd, stdin=b"", env=None):
 def model_from(text, opset=17, **weights):
     """A model from ONNX's text syntax. Each node is named after its first output."""
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}, "local" : 1]>\n{text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in weights.items()
+    )
     for node in model.graph.node:
         node.name = node.output[0]
     return model
@@ -80,3 +82,15 @@ def run_on_cpu(model, feed):
 
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     return session.run(None, feed)
+
+
+# The ways in which people save one text.
+SAVED_AS = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "spaced": lambda text: ("\n" + text.replace("\n", " \t\n\n  ")).encode(),
+    "no last newline": lambda text: text.rstrip().encode(),
+}

@@ -38,7 +38,11 @@ WEIGHTS = {
 
 def model_for(op, opset=20):
     call = CALLS.get(op, f"{op}(x, board)" if op.startswith("Reduce") else f"{op}(x)")
-    used = {name: np.asarray(array) for name, array in WEIGHTS.items() if name in call.replace("(", " ").replace(",", " ").replace(")", " ").split()}
+    used = {
+        name: np.asarray(array)
+        for name, array in WEIGHTS.items()
+        if name in call.replace("(", " ").replace(",", " ").replace(")", " ").split()
+    }
     model = model_from(f"g (float[N,4,3,5] x) => (float y) {{ y = {call} }}", opset, **used)
     model.graph.output[0].type.tensor_type.ClearField("shape")
     return model
@@ -55,13 +59,17 @@ def test_each_rewrite_keeps_the_values_with_a_dynamic_batch(rewrite):
     draft, replaced = apply(rewrite, model, onnx.numpy_helper.to_array)
     feed = {"x": 3 * randoms(2, 4, 3, 5)}
     assert replaced == ["y"] and draft.proto.graph.node != model.graph.node
-    np.testing.assert_allclose(run_on_cpu(inlined(draft), feed)[0], run_on_cpu(model, feed)[0], rtol=1e-4, atol=1e-5, strict=True)
+    np.testing.assert_allclose(
+        run_on_cpu(inlined(draft), feed)[0], run_on_cpu(model, feed)[0], rtol=1e-4, atol=1e-5, strict=True
+    )
 
 
 def test_a_rewrite_goes_only_where_the_pattern_recurs():
     pair = "m = ReduceMean<axes=[1]>(x)  a = ReduceMax<axes=[1]>(x)"
     pattern = model_from(f"g (float[2,4] x) => (float[2,1] m, float[2,1] a) {{ {pair} }}")
-    whole = model_from(f"g (float[2,4] x) => (float[2,1] m, float[2,1] a, float[2,1] b) {{ {pair}  r = Relu(x)  b = ReduceMax<axes=[1]>(r) }}")
+    whole = model_from(
+        f"g (float[2,4] x) => (float[2,1] m, float[2,1] a, float[2,1] b) {{ {pair}  r = Relu(x)  b = ReduceMax<axes=[1]>(r) }}"
+    )
     dual = next(rewrite for rewrite in TABLE if rewrite.op_type == "ReduceMax")
     assert apply(dual, whole, onnx.numpy_helper.to_array, pattern).nodes == ["a"]
     assert apply(dual, whole, onnx.numpy_helper.to_array).nodes == ["a", "b"]

@@ -33,6 +33,7 @@ class Candidate:
     name: str
     changes: Changes
     route: Route | None  # how a user would apply it; None if it only helps to explain
+    is_pair: bool = False
 
     @property
     def changes_graph(self) -> bool:

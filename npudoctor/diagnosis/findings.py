@@ -105,6 +105,7 @@ class Experiment(Struct, kw_only=True):
     on_cut: Result | None = None
     on_whole: Result | None = None
     informs: bool = False  # it helps to explain, and could never be a workaround
+    is_pair: bool = False
     detail: str = ""
     trials: list[int] = []
 

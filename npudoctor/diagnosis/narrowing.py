@@ -30,7 +30,7 @@ def find_shortest_net(case: Case) -> None:
         nets = ((size, case.whole(case.settings.changed({"blocks": size}))) for size in sizes)
         plans = (
             case.oracle.plan(
-                net, case.settings.changed({"blocks": size}), f"The first {count(size, 'block')}"
+                net, case.settings.changed({"blocks": size}), f"The net cut to {count(size, 'block')}"
             )
             for size, net in nets
         )
@@ -106,7 +106,9 @@ class Narrowing:
             nodes = result.graph.proto.graph.node
             kinds = ", ".join(node.op_type for node in nodes[:8]) + (", ..." if len(nodes) > 8 else "")
             place = (
-                f"at {graphs.label(nodes[-1])!r}" if len(nodes) == 1 else f"up to {graphs.label(nodes[-1])!r}"
+                f"at {graphs.label(nodes[-1])!r}"
+                if len(nodes) == 1
+                else f"ending at {graphs.label(nodes[-1])!r}"
             )
             case.conclude(
                 f"It takes {count(len(nodes), 'node')} of {self._model_nodes:,}: {kinds}{_particulars(result.graph)}, {place}."

@@ -58,7 +58,7 @@ class Remedies:
         usable = [(c, e) for c, e in self.tried if c.route and e.result not in ("unavailable", "skipped")]
         usable.sort(key=lambda entry: entry[1].on_cut == "same")
         pairs = [
-            Candidate(f"{a.name} and {b.name}", a.changes | b.changes, "setting")
+            Candidate(f"{a.name} and {b.name}", a.changes | b.changes, "setting", is_pair=True)
             for (a, _), (b, _) in itertools.combinations(usable, 2)
             if not a.changes.keys() & b.changes.keys()
         ]
@@ -68,7 +68,10 @@ class Remedies:
         case, proofs, screened = self.case, [], []
         for candidate in candidates:
             experiment = Experiment(
-                name=candidate.name, settings=candidate.changes, informs=not candidate.route
+                name=candidate.name,
+                settings=candidate.changes,
+                informs=not candidate.route,
+                is_pair=candidate.is_pair,
             )
             settings = case.settings.changed(candidate.changes)
             try:

@@ -145,7 +145,11 @@ class Session:
             ran_on["openvino"] = f"OpenVINO {release}"
         if "FULL_DEVICE_NAME" in info:
             ran_on["device"] = info["FULL_DEVICE_NAME"].strip()
-        if settings.device.startswith("NPU") and trial.verdict != "unavailable":
+        if (
+            settings.device.startswith("NPU")
+            and trial.verdict != "unavailable"
+            and "compile" in dict(trial.stages)
+        ):
             asked = settings.properties.get("NPU_COMPILER_TYPE", "PLUGIN" if settings.offline else "default")
             ran_on["compiler"] = f"{info.get('NPU_COMPILER_TYPE', asked)} compiler"
         if "NPU_DRIVER_VERSION" in info:

@@ -128,13 +128,10 @@ def _pass(report: Report) -> str:
 def _ruled_out(report: Report) -> list[str]:
     failing = [e for e in report.experiments if e.result in ("same", "different")]
     traps = [e.name for e in failing if e.on_cut == "passes"]
-    settings = [e.name for e in failing if e.settings and e.on_cut != "passes" and not e.informs]
-    rewrites = sum(not e.settings and e.on_cut != "passes" for e in failing)
-    listed = "; ".join(
-        settings[:14]
-        + [f"{len(settings) - 14} more"] * (len(settings) > 14)
-        + [count(rewrites, "rewrite")] * bool(rewrites)
-    )
+    plain = [e for e in failing if e.on_cut != "passes" and not e.informs]
+    counted = {"pair": sum(e.is_pair for e in plain), "rewrite": sum(not e.settings for e in plain)}
+    names = [e.name for e in plain if e.settings and not e.is_pair]
+    listed = "; ".join(names + [count(number, noun) for noun, number in counted.items() if number])
     return [
         listed and f"{listed}.",
         "".join(f"{name} cures the small graph, but not the whole model. " for name in traps).strip(),
@@ -143,8 +140,6 @@ def _ruled_out(report: Report) -> list[str]:
 
 def _unavailable(report: Report) -> list[str]:
     names = [
-        e.name
-        for e in report.experiments
-        if e.result in ("unavailable", "inconclusive") and " and " not in e.name
+        e.name for e in report.experiments if e.result in ("unavailable", "inconclusive") and not e.is_pair
     ]
     return [f"Unavailable here, or with no verdict: {'; '.join(names)}."] if names else []

@@ -16,7 +16,6 @@ from npudoctor.diagnosis.reduction.cutter import MAX_RECORDED_SIZE, Cutter
 from npudoctor.diagnosis.reduction.search import Cut
 from npudoctor.models import graphs
 from npudoctor.models.store import Graph
-from npudoctor.text import count
 
 _CONFIRMATIONS = 2
 _MOST_SUSPECTS = 3
@@ -164,25 +163,33 @@ class Reducer:
         passing = max((s for s, (_, passed) in tried.items() if passed and s < size), default=None)
         if size < dimension.size:
             self._adopt(tried[size][0])
-            self.result.passing = None
         if size < dimension.size or passing:
             self.result.thresholds.append(Threshold(dimension.name, dimension.size, size, passing))
-        if passing:
-            self.result.passing = tried[passing][0]
-            self.result.passing_change = f"{dimension.name} {passing} in place of {size}"
 
     def _find_passing(self) -> None:
-        result = self.result
-        if result.passing and result.passing.nodes == result.graph.nodes:
-            return
-        result.passing = None
-        cutter, offered = self._cutter(), list[tuple[Cut, Graph]]()
-        candidates = self._built(cutter, search.neighbours(cutter.whole, cutter.bypasses), offered)
-        with contextlib.closing(self.oracle.as_they_end(candidates)) as trials:
+        """One step below a threshold or, failing that, one node fewer."""
+        changes: list[tuple[str, Graph]] = []
+
+        def candidates() -> Iterator[Graph]:
+            for change in self._neighbours():
+                changes.append(change)
+                yield change[1]
+
+        with contextlib.closing(self.oracle.as_they_end(candidates())) as trials:
             index = next((index for index, trial in trials if trial.passed), None)
         if index is not None:
-            cut, result.passing = offered[index]
-            (gone,) = set(cutter.whole.kept) - set(cut.kept)
-            result.passing_change = (
-                f"without {graphs.label(cutter.nodes[gone])}, so {count(len(cut.kept), 'node')}"
-            )
+            self.result.passing_change, self.result.passing = changes[index]
+
+    def _neighbours(self) -> Iterator[tuple[str, Graph]]:
+        proto = self.result.graph.proto
+        for limit in reversed(self.result.thresholds):
+            if limit.passes_at and (
+                draft := resize.resized(proto, limit.fails_at, limit.passes_at, self._store.array)
+            ):
+                change = f"{limit.dimension} {limit.passes_at} in place of {limit.fails_at}"
+                yield change, self._store.save(draft)
+        cutter = self._cutter()
+        for cut in search.neighbours(cutter.whole, cutter.bypasses):
+            if smaller := cutter.build(cut):
+                (gone,) = set(cutter.whole.kept) - set(cut.kept)
+                yield f"without {graphs.label(cutter.nodes[gone])}", self._store.save_proto(smaller)

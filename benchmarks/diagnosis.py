@@ -1,0 +1,23 @@
+"""diagnosis.py B40.bin.gz OUT: the whole diagnosis, against one healthy compile of the net. On Windows."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import BARE_COMPILE, NPUDOCTOR, OFFLINE, against, release_folder, timed
+
+net, out = sys.argv[1:]
+fixed, _ = release_folder("2026.3.0"), release_folder("2026.2.1")
+with tempfile.TemporaryDirectory() as folder:
+    model = Path(folder, "b40.onnx")
+    timed(*NPUDOCTOR, "export", net, "--batch", 1, "-o", model).when("Wrote")
+    healthy = timed(*BARE_COMPILE, model, fixed).when("compiled")
+run = timed(*NPUDOCTOR, "check", net, *OFFLINE, "--openvino", "2026.2.1", "--out", out, "--no-dumps")
+first = run.when("Verified workaround")
+print(run.text)
+print(f"Healthy compile: {healthy:.0f} s; first workaround: {first:.0f} s; end: {run.seconds:.0f} s")
+met = [
+    against("First verified workaround, in compiles", first / healthy, 3),
+    against("Whole diagnosis, in compiles", run.seconds / healthy, 7),
+]
+sys.exit(not all(met))

@@ -1,0 +1,32 @@
+"""many_faults.py LIBRARY: 200 real faults in a row. LIBRARY is tests/children/faults.c, built."""
+
+import random
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).absolute().parents[1] / "tests"))
+
+from faults import EXPECTED, provoke
+from support import eventually, is_gone
+
+from npudoctor.supervisor.scratch import Scratch
+
+faults = (200 * [fault for fault, (verdict, _) in EXPECTED.items() if verdict not in ("pass", "unavailable")])[:200]
+random.Random(0).shuffle(faults)
+wrong, left, start = 0, 0, time.monotonic()
+with Scratch() as scratch:
+    janitor = set(psutil.Process().children(recursive=True))
+    for fault in faults:
+        outcome, _ = provoke(fault, Path(sys.argv[1]).absolute(), scratch)
+        if (outcome.verdict, outcome.kind, outcome.stage) != (*EXPECTED[fault], "compile"):
+            wrong += 1
+            print(f"{fault} was called {outcome.verdict} ({outcome.kind}) at {outcome.stage}", flush=True)
+        if pid := outcome.info.get("grandchild"):
+            left += not eventually(lambda pid=pid: is_gone(pid), 5)
+    left += len(set(psutil.Process().children(recursive=True)) - janitor)
+left += scratch.folder.exists()
+print(f"{len(faults) - wrong} of {len(faults)} right; {left} left behind; {time.monotonic() - start:.0f} s")
+sys.exit(bool(wrong or left))

@@ -1,0 +1,149 @@
+import json
+import platform
+from datetime import datetime
+
+import psutil
+import pytest
+from support import cli, linux_only
+
+from npudoctor.host import linux
+from npudoctor.host.checks import onnxruntime_wheels, relevant_variables
+from npudoctor.host.event_parsing import parse_kernel_log, parse_windows_events, tie_to_trials
+from npudoctor.host.windows_checks import driver_checks, driver_fit, stray_libraries
+from npudoctor.text import decode
+from npudoctor.trials.releases import installed
+
+LUNAR_LAKE = {
+    "proc/cpuinfo": "processor\t: 0\nmodel name\t: Intel(R) Core(TM) Ultra 7 258V\n",
+    "sys/bus/pci/devices/0000:00:0b.0/vendor": "0x8086\n",
+    "sys/bus/pci/devices/0000:00:0b.0/device": "0x643e\n",
+    "sys/bus/pci/devices/0000:00:0b.0/driver": "",
+    "sys/module/intel_vpu/version": "1.0.0\n",
+    "lib/firmware/updates/intel/vpu/vpu_40xx_v1.bin": "",
+    "dev/accel/accel0": "",
+    "usr/lib/x86_64-linux-gnu/libze_loader.so.1": "",
+    "usr/lib/x86_64-linux-gnu/libze_intel_npu.so.1": "",
+    "usr/lib/x86_64-linux-gnu/libnpu_driver_compiler.so": "",
+}
+
+
+def problems(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    machine = linux.inspect(root)
+    assert machine.npu_id == "643E"
+    return {check.name: check.fix for check in machine.checks if check.status != "ok"}
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("missing", "line", "fix"),
+    [
+        ("module", "Kernel module", "modprobe"),
+        ("0b.0/driver", "Kernel module", "dmesg"),
+        ("firmware", "Firmware", "intel-fw-npu"),
+        ("accel0", "Device node", "dmesg"),
+        ("libze_loader", "Level Zero", "libze1"),
+        ("libze_intel_npu", "NPU driver", "intel-level-zero-npu"),
+        ("compiler", "Driver's compiler", "intel-driver-compiler-npu"),
+    ],
+)
+def test_each_missing_part_of_the_linux_stack_has_its_fix(missing, line, fix, tmp_path):
+    found = problems(tmp_path, {name: text for name, text in LUNAR_LAKE.items() if missing not in name})
+    assert list(found) == [line] and fix in found[line]
+
+
+@linux_only
+def test_a_closed_device_node_and_a_stale_library(tmp_path, monkeypatch):
+    assert not problems(tmp_path, LUNAR_LAKE)
+    monkeypatch.setattr("os.access", lambda *arguments: False)
+    group = f"render:x:{(tmp_path / 'dev/accel/accel0').stat().st_gid}:\n"
+    found = problems(tmp_path, {"etc/group": group, "usr/local/lib/libze_intel_vpu.so.1": ""})
+    assert "usermod -aG render" in found["Device node"] and "libze_intel_vpu.so*" in found["Stale driver"]
+
+
+@pytest.mark.parametrize(
+    ("build", "openvino", "status"),
+    [(4841, "2026.2.1", "ok"), (5600, "2025.4.1", "ok"), (4512, "2026.2.1", "warning"), (3104, "2026.0.0", "warning")],
+)
+def test_the_windows_driver_against_the_openvino_release(build, openvino, status):
+    assert driver_fit(f"32.0.100.{build}", openvino).status == status
+
+
+def test_a_disabled_windows_device_and_a_stray_dll(tmp_path):
+    device, driver, loader = driver_checks(22, "32.0.100.4841", tmp_path / "ze_loader.dll")
+    assert "Enable device" in device.fix and (driver.status, loader.status) == ("ok", "failed")
+    assert stray_libraries([str(tmp_path), ""]).status == "ok"
+    (tmp_path / "openvino.dll").write_text("not a library")
+    assert stray_libraries([f'"{tmp_path}"']).status == "warning"
+
+
+def test_wheels_that_overwrite_each_other():
+    assert onnxruntime_wheels([("onnxruntime", "1"), ("onnxruntime-ep-openvino", "2")]).status == "ok"
+    clash = onnxruntime_wheels([("onnxruntime", "1"), ("onnxruntime_openvino", "2")])
+    assert clash.status == "failed" and "uninstall -y onnxruntime onnxruntime-openvino" in clash.fix
+
+
+def test_variables_go_in_by_allow_list(monkeypatch):
+    monkeypatch.setenv("OV_NPU_LOG_LEVEL", "LOG_DEBUG")
+    monkeypatch.setenv("OV_LICENSE", "mine")
+    assert "OV_NPU_LOG_LEVEL" in relevant_variables() and "OV_LICENSE" not in relevant_variables()
+
+
+def test_env_on_this_machine(tmp_path):
+    done = cli("env", "--json", cwd=tmp_path)
+    lines = {line["name"]: line for line in json.loads(done.stdout)}
+    assert platform.python_version() in lines["System"]["detail"]
+    assert lines["Memory"]["detail"].startswith(f"{psutil.virtual_memory().total / 2**30:.1f} GB")
+    assert installed("openvino") in lines["OpenVINO"]["detail"] and lines["ONNX Runtime"]["status"] == "ok"
+    assert not list(tmp_path.iterdir())
+    if lines["NPU"]["status"] == "failed":
+        refused = cli("check", cwd=tmp_path)
+        assert (done.returncode, refused.returncode) == (3, 3)
+        assert lines["NPU"]["detail"] in refused.text and "--platform lunar-lake" in refused.text
+
+
+def record(number, time, fields, message, named=True):
+    data = "".join(f"<Data{f' Name={name!r}' * named}>{value}</Data>" for name, value in fields.items())
+    return (
+        "<Event xmlns='http://schemas.microsoft.com/win/2004/08/events/event'><System>"
+        f"<EventID Qualifiers='0'>{number}</EventID><TimeCreated SystemTime='{time}.1234567Z'/></System>"
+        f"<EventData>{data}</EventData><RenderingInfo><Message>{message}</Message></RenderingInfo></Event>\r\n"
+    )
+
+
+def timeout_report(time, bucket, stamp, message, named):
+    names = "Bucket BucketType EventName Response CabId P1 P2 P3 P4 P5 P6 P7 P8 P9 P10 AttachedFiles"
+    fields = dict.fromkeys([*names.split(), "StorePath", "AnalysisSymbol", "Rechecking", "ReportId"], "")
+    fields |= {"Bucket": bucket, "EventName": "LiveKernelEvent", "Response": message, "P1": "141"}
+    fields["AttachedFiles"] = rf"\\?\C:\WINDOWS\LiveKernelReports\WATCHDOG\WATCHDOG-{stamp}.dmp"
+    return record(1001, time, fields, message, named)
+
+
+@pytest.mark.parametrize(("message", "named"), [("Not available", True), ("不可用", False), ("Nicht verfügbar", False)])
+def test_windows_events_in_any_language_are_counted_once_and_tied_to_their_trial(message, named):
+    crash = dict(AppName="katago.exe", a="", b="", ModuleName="npu.dll", c="", d="", ExceptionCode="c00000fd")  # noqa: C408
+    xml = "".join(
+        [
+            timeout_report("2026-09-01T10:06:00", "", "20260901-1005", message, named),
+            timeout_report("2026-09-03T08:00:00", "LKD_0x141_Tdr:6_IMAGE_npu_kmd.sys", "20260901-1005", message, named),
+            timeout_report("2026-09-01T10:21:00", "LKD_0x141_IMAGE_igdkmdn64.sys", "20260901-1020", message, named),
+            timeout_report("2026-09-01T10:06:00", "LKD_0x141_IMAGE_npu_kmd.sys", "20260801-0900", message, named),
+            record(1000, "2026-09-05T10:00:00", crash, message, named),
+        ]
+    )
+    events = parse_windows_events(decode(f"<Events>{xml}</Events>".encode("utf-16")))
+    assert events[-1].text == "katago.exe crashed in npu.dll with c00000fd"
+    ten = datetime(2026, 9, 1, 10).timestamp()
+    spans = [(1, ten, ten + 310, False), (2, ten + 310, ten + 340, True), (3, ten + 1190, ten + 1300, False)]
+    assert [(event.source, event.trial) for event in tie_to_trials(events, spans)] == [("npu", 2), ("gpu", 3)]
+
+
+def test_only_the_npus_kernel_lines_count():
+    log = """2026-09-01T10:00:05+0200 host kernel: intel_vpu 0000:00:0b.0: [drm] *ERROR* ivpu_job_timeout_work(): Job timeout detected, heartbeat not progressed
+2026-09-01T08:00:06,500000+00:00 intel_vpu 0000:00:0b.0: [drm] *ERROR* ivpu_pm_recovery_work(): Recovering the NPU (reset #1)
+2026-09-01T10:00:07+0200 host kernel: xe 0000:00:02.0: [drm] Engine reset failed
+2026-09-01T10:00:08+0200 host kernel: [drm] Initialized intel_vpu 1.0.0 for 0000:00:0b.0 on minor 0"""  # noqa: E501
+    first, second = parse_kernel_log(log)
+    assert second.time - first.time == 1.5 and second.text.endswith("(reset #1)")

@@ -1,0 +1,114 @@
+import pytest
+from support import SAVED_AS
+
+from npudoctor import InputError
+from npudoctor.host.app import differences, read_app
+from npudoctor.host.katago_command import KataGoCommand
+from npudoctor.host.katago_config import read_config
+from npudoctor.jobs.request import resolve
+
+NPU = "onnxProvider = openvino\nonnxOpenVINODeviceType = NPU\n"
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text, name="gtp.cfg"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def build(tmp_path):
+    def make(name, *libraries, program=b"old"):
+        (tmp_path / name).mkdir()
+        for library in libraries:
+            (tmp_path / name / library).touch()
+        (tmp_path / name / "katago").write_bytes(program)
+        return tmp_path / name / "katago"
+
+    return make
+
+
+def test_quotes_comments_includes_and_overrides(config):
+    config("a = 1\nb = 1\nd = 1", "base.cfg")
+    first = config('@include base.cfg # why\nb=2 # two\nc = "x # \\"y\\"" # z')
+    values = read_config([first, config("a = 3", "later.cfg")], ["e=5, d="])
+    assert values == {"a": "3", "b": "2", "c": 'x # "y"', "e": "5"}
+
+
+@pytest.mark.parametrize("saved", SAVED_AS)
+def test_a_config_means_the_same_however_it_was_saved(saved, config):
+    text = NPU + "# 围棋\nonnxSkipScale8 = True\n"
+    assert read_config([config(SAVED_AS[saved](text), "saved.cfg")]) == read_config([config(text)])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a = 1\na = 2", "line 2: a is set twice"),
+        ("just words", "line 1"),
+        ('a = "open', "quotes"),
+        ("@include gtp.cfg", "included twice"),
+        (NPU + "requireMaxBoardSize = maybe", "true or false"),
+        (NPU + "nnMaxBatchSize = 0", "from 1 to"),
+        ("onnxProvider = npu", "must be openvino or"),
+    ],
+)
+def test_what_katago_would_refuse_is_refused(text, cause, config):
+    with pytest.raises(InputError, match=cause):
+        resolve({}, [config(text)])
+
+
+@pytest.mark.parametrize(
+    ("text", "subcommand", "expected"),
+    [
+        (NPU, "gtp", {"device": "NPU", "runtime": "onnxruntime", "masked": False, "batch": None}),
+        ("onnxProvider = openvino", "gtp", {"device": "GPU"}),
+        ("onnxProvider = cpu", "gtp", {"device": "CPU", "provider": "CPUExecutionProvider"}),
+        (NPU + "requireMaxBoardSize = false", "benchmark", {"masked": True}),
+        (NPU + "gtpForceMaxNNSize = true", "gtp", {"masked": True}),
+        (NPU + "gtpForceMaxNNSize = true", "benchmark", {"masked": False}),
+        (NPU + "gtpForceMaxNNSize = true\nrequireMaxBoardSize = true", "gtp", {"masked": False}),
+        (NPU + "nnMaxBatchSize = 12", "analysis", {"masked": True, "batch": 12}),
+        (NPU + "nnMaxBatchSize = 12", "benchmark", {"batch": None}),
+        (NPU + "onnxPadBatch = true\nnumSearchThreads = 9", "gtp", {"batch": 5}),
+        (NPU + "onnxSkipScale8 = true\ndefaultBoardSize = 13", "gtp", {"scale8": False, "board": [13, 13]}),
+    ],
+)
+def test_the_settings_are_those_that_katago_would_use(text, subcommand, expected, config):
+    settings = resolve({}, [config(text)], subcommand=subcommand).settings.flat()
+    assert {key: settings[key] for key in expected} == expected
+
+
+def test_idle_keys_and_beaten_keys_are_named(config):
+    text = NPU + "onnxOpenVINOStaticBatchSize = 1\nrequiremaxboardsize = false\nonnxSkipScale8 = true"
+    request = resolve({"scale8": True}, [config(text)])
+    static, misspelt, beaten = request.warnings
+    assert "StaticBatchSize does nothing" in static and "Did you mean requireMaxBoardSize?" in misspelt
+    assert request.settings.scale8 and "scale8=true in place of scale8=false" in beaten
+
+
+def test_an_app_gives_its_releases_its_compiler_and_its_batch(build, config):
+    old = build("old", "libopenvino.so.2621", "libonnxruntime.so.1.24.1")
+    new = build("new", "libopenvino.so.2026.3.0", "libopenvino_intel_npu_compiler.so", program=b"onnxPadBatch")
+    request = resolve({}, [config(NPU)], apps=[old, new.parent])
+    first, second = request.settings, request.other.settings
+    assert (first.openvino, first.onnxruntime, first.batch) == ("2026.2.1", "1.24.1", None)
+    assert first.properties == {"NPU_COMPILER_TYPE": "DRIVER"}
+    assert (second.openvino, second.properties, second.batch) == ("2026.3.0", {}, 2)
+    assert "batch padding: only the second has it" in differences(read_app(old), read_app(new))
+
+
+def test_an_app_with_no_openvino_is_bad_input(build):
+    with pytest.raises(InputError, match="--openvino"):
+        read_app(build("eigen"))
+
+
+def test_a_katago_command_line_becomes_a_check(build):
+    program = str(build("k", "libopenvino.so.2621"))
+    command = KataGoCommand.parse([program, "benchmark", "-config", "a b.cfg", "-t", "1", "-model", "m.gz"])
+    assert command.check_command()[2:] == [
+        *("m.gz", "--config", "a b.cfg", "--katago-command", "benchmark", "--app", program)
+    ]

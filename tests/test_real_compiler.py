@@ -1,0 +1,85 @@
+"""Intel's NPU compiler itself, with no NPU. The first run downloads two OpenVINO releases."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import onnx
+import pytest
+from support import SHARED, cli, needs_compiler, needs_shared
+
+from npudoctor import Options, Progress, Settings, check, read_report
+from npudoctor.trials.releases import package_folders
+
+pytestmark = needs_compiler
+BAD, FIXED = "2026.2.1", "2026.3.0"
+OFFLINE = Settings(platform="lunar-lake")
+B40_WIDTHS = "katago:b2c768nbt"
+NPU_CONFIG = "onnxProvider = openvino\nonnxOpenVINODeviceType = NPU\n"
+
+
+def packages(release):
+    return package_folders(Settings(openvino=release), Progress())[0]
+
+
+def diagnosed(case, tmp_path):
+    return check(SHARED / f"cases/{case}.onnx", OFFLINE, out=tmp_path, options=Options(dumps=False))
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_a_healthy_net_compiles_with_the_installed_release(runtime, tmp_path):
+    report = check(settings=OFFLINE.changed({"runtime": runtime}), out=tmp_path, diagnose=False)
+    assert (report.verdict, report.ran_on["compiler"]) == ("pass", "PLUGIN compiler")
+    assert "Loading and inference" in report.not_tested[0]
+
+
+def test_the_b40_crash_from_the_apps_dlls_to_a_bundle_that_shows_it(tmp_path):
+    (tmp_path / "npu.cfg").write_text(NPU_CONFIG)
+    arguments = "--config", "npu.cfg", "--app", packages(BAD) / "openvino/libs", "--no-dumps", "--out", "o"
+    done = cli("check", B40_WIDTHS, "--platform", "lunar-lake", *arguments, cwd=tmp_path)
+    report = read_report(tmp_path / "o/report.json")
+    assert (done.returncode, report.failure.kind, report.failure.stage) == (1, "stack-overflow", "compile")
+    for phrase in ("One block", "batch is static", "dynamic batch fails in another way", "endless recursion"):
+        assert phrase in done.text
+    assert report.reproducer.nodes <= 4 and report.reproducer.synthetic_weights and report.reproducer.passing
+    assert report.workarounds[0].config == ["requireMaxBoardSize = false"]
+    assert {w.route for w in report.workarounds if w.verified_stage == "compile"} == {"config", "model", "property"}
+    assert [e.result for e in report.experiments if e.name == "NPU_COMPILER_TYPE=DRIVER"] == ["unavailable"]
+    onnx.checker.check_model(tmp_path / "o" / report.reproducer.path, full_check=True)
+
+    zipfile.ZipFile(tmp_path / "o/bundle.zip").extractall(tmp_path / "received")
+    for release, code, said in ((BAD, 1, b"stack overflow"), (FIXED, 0, b"PASSES")):
+        env = {**os.environ, "PYTHONPATH": str(packages(release))}
+        repro = subprocess.run([sys.executable, tmp_path / "received/repro.py"], env=env, input=b"", capture_output=True)
+        assert repro.returncode == code and said in repro.stdout.splitlines()[-1]
+
+
+def test_of_two_builds_the_one_that_works_is_the_workaround(tmp_path):
+    apps = [word for release in (FIXED, BAD) for word in ("--app", packages(release) / "openvino/libs")]
+    arguments = "--blocks", 1, "--platform", "4000", "--no-diagnose", "--no-dumps", "--out", "o"
+    done = cli("check", B40_WIDTHS, *apps, *arguments, cwd=tmp_path)
+    assert done.returncode == 1 and f"{FIXED} against {BAD}" in done.text
+    assert read_report(tmp_path / "o/report.json").workarounds[0].settings == {"openvino": FIXED}
+
+
+@needs_shared
+def test_a_reversing_slice_is_found_and_repaired(tmp_path):
+    report = diagnosed("reverse-slice", tmp_path)
+    assert (report.failure.kind, report.reproducer.nodes, report.reproducer.model_nodes) == ("abort", 1, 31)
+    assert "steps=[-1]" in " ".join(report.causes) and report.workarounds[0].verified
+    assert "Slice" not in {node.op_type for node in onnx.load(tmp_path / report.workarounds[0].model).graph.node}
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("case", "verdict", "cause"),
+    [
+        ("dynamic-conv-abort", "crash", "it must be 1"),
+        ("dynamic-image", "error", "Dynamic dimensions are the cause"),
+        ("scatter-add", "error", "ScatterND (reduction=add"),
+    ],
+)
+def test_the_other_public_cases(case, verdict, cause, tmp_path):
+    report = diagnosed(case, tmp_path)
+    assert report.verdict == verdict and cause in " ".join(report.causes)
