@@ -11,16 +11,7 @@ if TYPE_CHECKING:
     from npudoctor.settings import Options, Settings
 
 __version__ = "0.1.0"
-__all__ = [
-    "InputError",
-    "Options",
-    "Progress",
-    "Report",
-    "Settings",
-    "UnavailableError",
-    "check",
-    "read_report",
-]
+__all__ = ["InputError", "Options", "Progress", "Report", "Settings", "UnavailableError", "check", "read_report"]
 
 _MODULES = ("errors", "progress", "settings", "report.report", "jobs.check")
 

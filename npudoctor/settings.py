@@ -74,15 +74,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         device = self.device.upper()
         sizes = [size for shape in self.shapes.values() for size in shape]
         rules = {
-            f"Unknown device {device!r}. Use NPU, GPU or CPU.": re.fullmatch(
-                r"(NPU|GPU|CPU)(\.[0-9]+)?", device
-            ),
+            f"Unknown device {device!r}. Use NPU, GPU or CPU.": re.fullmatch(r"(NPU|GPU|CPU)(\.[0-9]+)?", device),
             "--platform compiles for an NPU. Leave out it, or --device.": not self.offline or device == "NPU",
-            f"A board's side must be from 2 to {MAX_BOARD}.": all(
-                2 <= side <= MAX_BOARD for side in self.board
-            ),
-            f"The batch must be from 1 to {MAX_BATCH}.": not isinstance(self.batch, int)
-            or 0 < self.batch <= MAX_BATCH,
+            f"A board's side must be from 2 to {MAX_BOARD}.": all(2 <= side <= MAX_BOARD for side in self.board),
+            f"The batch must be from 1 to {MAX_BATCH}.": not isinstance(self.batch, int) or 0 < self.batch <= MAX_BATCH,
             "The blocks and each size of a shape must be 1 or more.": min(
                 [*sizes, 1 if self.blocks is None else self.blocks]
             )
@@ -91,19 +86,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             or self.runtime == "onnxruntime",
             "Only OpenVINO's provider compiles offline.": not self.offline
             or self.provider in (None, OPENVINO_PROVIDER),
-            "CPUExecutionProvider runs on the CPU. Add --device CPU.": self.provider != CPU_PROVIDER
-            or device == "CPU",
+            "CPUExecutionProvider runs on the CPU. Add --device CPU.": self.provider != CPU_PROVIDER or device == "CPU",
             "Write --provider-wheel like onnxruntime-ep-openvino==1.6.1.": not self.provider_wheel
             or re.fullmatch(r"onnxruntime-(ep-)?openvino==[0-9.]+", self.provider_wheel),
         }
         if broken := [message for message, holds in rules.items() if not holds]:
             raise InputError(broken[0])
-        releases = {
-            name: release_name(text) for name in ("openvino", "onnxruntime") if (text := getattr(self, name))
-        }
-        return self.changed(
-            {"device": device, "platform": self.platform and platform_code(self.platform), **releases}
-        )
+        releases = {name: release_name(text) for name in ("openvino", "onnxruntime") if (text := getattr(self, name))}
+        return self.changed({"device": device, "platform": self.platform and platform_code(self.platform), **releases})
 
     def request(self, cache_folder: str) -> dict[str, Any]:
         """The part of a probe's request that says where to run."""

@@ -42,10 +42,7 @@ def count(number: int, noun: str) -> str:
 def model_stem(source: str) -> str:
     """A model's name without its folder and endings, fit to be part of a file's name."""
     name = re.sub(
-        r"(\.(bin|txt|onnx)( ?\(\d+\))?)?(\.gz)?$",
-        "",
-        Path(re.sub("^(katago|builtin):", "", source)).name,
-        flags=re.I,
+        r"(\.(bin|txt|onnx)( ?\(\d+\))?)?(\.gz)?$", "", Path(re.sub("^(katago|builtin):", "", source)).name, flags=re.I
     )
     return re.sub(r'[<>:"/\\|?*\s]+', "-", printable(name))[:80].strip(".-") or "model"
 
@@ -74,9 +71,7 @@ def split_command(command: str) -> list[str]:
     try:
         words = shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
     except ValueError as error:
-        raise InputError(
-            f"The command {command!r} cannot be split into words: {error}. Check its quotes."
-        ) from None
+        raise InputError(f"The command {command!r} cannot be split into words: {error}. Check its quotes.") from None
     if not (program := shutil.which(words[0]) if words else None):
         raise InputError(f"The command {command!r} names no program that can be run. Give its path.")
     return [program, *words[1:]]

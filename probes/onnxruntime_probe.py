@@ -30,9 +30,7 @@ def _plugin_devices(offline: bool) -> list[Any]:
 
 
 def describe() -> dict[str, Any]:
-    devices = (
-        {} if _LEGACY else {d.ep_metadata.get("ov_device"): d.ep_metadata for d in _plugin_devices(False)}
-    )
+    devices = {} if _LEGACY else {d.ep_metadata.get("ov_device"): d.ep_metadata for d in _plugin_devices(False)}
     return {"onnxruntime": ort.__version__, "providers": ort.get_available_providers(), "devices": devices}
 
 
@@ -86,9 +84,7 @@ def _config(request: dict[str, Any]) -> str:
 
 def _other_provider(provider: str, request: dict[str, Any]) -> tuple[str, dict[str, str]]:
     if provider not in ort.get_available_providers():
-        raise Unavailable(
-            f"ONNX Runtime has no {provider}; it has {', '.join(ort.get_available_providers())}"
-        )
+        raise Unavailable(f"ONNX Runtime has no {provider}; it has {', '.join(ort.get_available_providers())}")
     return provider, request["properties"]
 
 
@@ -111,6 +107,4 @@ def _plugin_device(request: dict[str, Any]) -> Any:
         if wanted in (name, name.split(".")[0]):
             send(info={"plugin": device.ep_metadata.get("version")})
             return device
-    raise Unavailable(
-        f"The OpenVINO provider offers no {wanted}; it offers {', '.join(offered) or 'nothing'}"
-    )
+    raise Unavailable(f"The OpenVINO provider offers no {wanted}; it offers {', '.join(offered) or 'nothing'}")

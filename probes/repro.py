@@ -54,9 +54,7 @@ def run(job: dict[str, Any], folder: Path) -> tuple[dict[str, Any], str | None]:
         return merged, "stack overflow"
     if code is None:
         return merged, f"no end within {job['seconds']} s"
-    return merged, None if "done" in merged else merged.get(
-        "error"
-    ) or f"exit code {code} (0x{code & 0xFFFFFFFF:08X})"
+    return merged, None if "done" in merged else merged.get("error") or f"exit code {code} (0x{code & 0xFFFFFFFF:08X})"
 
 
 def wrong_outputs(outputs: str) -> str | None:
@@ -90,11 +88,7 @@ def main(other_model: str | None = None) -> int:
     if "unavailable" in events:
         print("NOT TESTED:", ascii(events["unavailable"]))
         return 3
-    print(
-        f"FAILS with {release} at stage {events.get('stage')}: {problem!a}"
-        if problem
-        else f"PASSES with {release}"
-    )
+    print(f"FAILS with {release} at stage {events.get('stage')}: {problem!a}" if problem else f"PASSES with {release}")
     return 1 if problem else 0
 
 

@@ -31,9 +31,7 @@ def native(tmp_path_factory):
         pytest.skip("needs a C compiler")
     folder: Path = tmp_path_factory.mktemp("native")
     for name, flags in (("libfaults.so", ["-shared", "-fPIC"]), ("faults", ["-DPROGRAM"])):
-        subprocess.run(
-            ["cc", "-O0", "-pthread", *flags, "-o", folder / name, CHILDREN / "faults.c"], check=True
-        )
+        subprocess.run(["cc", "-O0", "-pthread", *flags, "-o", folder / name, CHILDREN / "faults.c"], check=True)
     return SimpleNamespace(library=folder / "libfaults.so", program=folder / "faults")
 
 

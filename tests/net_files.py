@@ -3,9 +3,7 @@
 import numpy as np
 
 
-def net_file(
-    version=15, binary=True, blocks=("ordinary_block", "gpool_block"), activation="MISH", rms_tip=False
-):
+def net_file(version=15, binary=True, blocks=("ordinary_block", "gpool_block"), activation="MISH", rms_tip=False):
     words, random = [], np.random.default_rng(version)
 
     def say(*values):

@@ -49,9 +49,7 @@ def cli(*arguments, cwd, stdin=b"", env=None):
 def model_from(text, opset=17, **weights):
     """A model from ONNX's text syntax. Each node is named after its first output."""
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}, "local" : 1]>\n{text}')
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(array, name) for name, array in weights.items()
-    )
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
     for node in model.graph.node:
         node.name = node.output[0]
     return model

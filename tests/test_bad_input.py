@@ -63,10 +63,7 @@ BAD = {
     "nan onnx": (lambda: product(np.full((32, 32), np.inf, np.float32)).SerializeToString(), "not finite"),
     "missing data": (lambda: with_external("gone.data"), "which is missing"),
     "outside data": (lambda: with_external("../secret"), "outside its own folder"),
-    "huge claim": (
-        lambda: b"n 8 65536 19 trunk 1 65536 1 1 1 1 c 3 3 65536 65536 1 1 @BIN@",
-        "the limits are",
-    ),
+    "huge claim": (lambda: b"n 8 65536 19 trunk 1 65536 1 1 1 1 c 3 3 65536 65536 1 1 @BIN@", "the limits are"),
     "bomb": (
         lambda: gzip.compress(b"n 8 4096 19 trunk 1 4096 1 1 1 1 c 3 3 4096 4096 1 1 @BIN@" + bytes(10**6)),
         "times",
@@ -142,13 +139,9 @@ def test_a_reproducer_is_not_checked_into_its_own_folder(tmp_path):
 
 def test_external_data_and_old_style_weights_are_read(tmp_path):
     weights = randoms(32, 32)
-    onnx.save(
-        product(weights), tmp_path / "a.onnx", save_as_external_data=True, location="w", size_threshold=0
-    )
+    onnx.save(product(weights), tmp_path / "a.onnx", save_as_external_data=True, location="w", size_threshold=0)
     listed = product(weights)
-    listed.graph.initializer[0].CopyFrom(
-        onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, (32, 32), weights)
-    )
+    listed.graph.initializer[0].CopyFrom(onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, (32, 32), weights))
     for path in (tmp_path / "a.onnx", save(listed, tmp_path / "b.onnx")):
         assert bytes(load_model(path).draft(Settings()).blobs["w"].data()) == weights.tobytes()
 
@@ -175,9 +168,7 @@ def mutations(data, count):
         for _ in range(chance.randint(1, 3)):
             at = chance.randrange(len(changed) if chance.random() < 0.5 else min(len(changed), 200))
             changed = (
-                changed[:at]
-                + chance.choice([*junk, chance.randbytes(3)])
-                + changed[at + chance.choice([0, 1, 2, 9]) :]
+                changed[:at] + chance.choice([*junk, chance.randbytes(3)]) + changed[at + chance.choice([0, 1, 2, 9]) :]
             )
         yield changed
 
@@ -204,7 +195,9 @@ def test_fuzzed_models_are_read_or_refused(kind, tmp_path):
 
 
 def test_fuzzed_configs_are_read_or_refused(tmp_path):
-    config = b'onnxProvider = openvino\nonnxOpenVINODeviceType = "NPU" # c\nnnMaxBatchSize = 8\nrequireMaxBoardSize = true\n'
+    config = (
+        b'onnxProvider = openvino\nonnxOpenVINODeviceType = "NPU" # c\nnnMaxBatchSize = 8\nrequireMaxBoardSize = true\n'
+    )
     assert 0 < survivors(config, tmp_path / "c", lambda path: implied_settings(read_config([path]))) < 1
 
 

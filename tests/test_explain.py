@@ -26,7 +26,7 @@ LINES = {
     "duplicated-names": "StopLocationVerifierPass Pass failed : Found 40 duplicated names",
     "unsupported-precision": "Unsupported element type: f64",
     "unsupported-operator": "Unsupported operation /head/GridSample with type GridSample. Try to update the driver",
-    "provider-declined": "nodes are assigned to the default CPU EP, but fallback to CPU EP has been explicitly disabled",
+    "provider-declined": "nodes are assigned to the CPU EP, but fallback to CPU EP has been explicitly disabled",
     "compiler-abort": "LLVM ERROR: unable to schedule pass",
     "stack-overflow": "Process finished with exit code -1073741571",
     "non-finite": "Got nonfinite for nneval value",

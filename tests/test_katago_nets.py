@@ -51,12 +51,7 @@ def test_every_version_gives_a_valid_graph_and_text_equals_binary(version, tmp_p
     [
         {"activation": "RELU"},
         {"blocks": ["nested_bottleneck_block"]},
-        {
-            "version": 17,
-            "blocks": ["gpool_block", "nested_bottleneck_block"],
-            "activation": "SILU",
-            "rms_tip": True,
-        },
+        {"version": 17, "blocks": ["gpool_block", "nested_bottleneck_block"], "activation": "SILU", "rms_tip": True},
     ],
     ids=str,
 )
@@ -93,25 +88,11 @@ def test_builtin_nets_are_seeded():
 
 
 def test_export_command_keeps_the_batch_dynamic_and_writes_katagos_metadata(tmp_path):
-    assert (
-        cli(
-            "export", "katago:b4c32", "-o", "a.onnx", "--blocks", 1, "--board", "9x13", cwd=tmp_path
-        ).returncode
-        == 0
-    )
+    assert cli("export", "katago:b4c32", "-o", "a.onnx", "--blocks", 1, "--board", "9x13", cwd=tmp_path).returncode == 0
     model = onnx.load(tmp_path / "a.onnx")
-    assert [d.dim_param or d.dim_value for d in model.graph.input[0].type.tensor_type.shape.dim] == [
-        "batch",
-        22,
-        13,
-        9,
-    ]
+    assert [d.dim_param or d.dim_value for d in model.graph.input[0].type.tensor_type.shape.dim] == ["batch", 22, 13, 9]
     assert not any("blocks.1" in node.name for node in model.graph.node)
-    wanted = {
-        "build.nnXLen": "9",
-        "build.requireExactNNLen": "true",
-        "postProcess.outputScaleMultiplier": "8",
-    }
+    wanted = {"build.nnXLen": "9", "build.requireExactNNLen": "true", "postProcess.outputScaleMultiplier": "8"}
     assert {f"katago.{k}": v for k, v in wanted.items()}.items() <= {
         p.key: p.value for p in model.metadata_props
     }.items()

@@ -100,7 +100,9 @@ def test_positions_go_from_empty_to_crowded_with_a_valid_mask():
 def test_tune_ends_with_config_lines_and_a_table(tmp_path):
     done = cli("tune", "katago:b4c32", "--batch", 1, "--batch", 2, "--seconds", 0.02, "--out", "o", cwd=tmp_path)
     rows = [row for row in read_report(tmp_path / "o/report.json").measurements if row.settings["device"] == "CPU"]
-    assert [(row.settings["scale8"], row.settings["batch"]) for row in rows] == [(s, b) for s in (True, False) for b in (1, 2)]
+    assert [(row.settings["scale8"], row.settings["batch"]) for row in rows] == [
+        (s, b) for s in (True, False) for b in (1, 2)
+    ]
     assert all(row.per_second == pytest.approx(1000 * row.settings["batch"] / row.latency_ms, 0.01) for row in rows)
     assert done.returncode == 0 and "onnxSkipScale8 = " in done.text and "nnMaxBatchSize = " in done.text
     assert (tmp_path / "o/tune.md").read_text().count("| katago:b4c32 | device=CPU") == 4
@@ -126,5 +128,8 @@ def test_a_cell_that_crashes_shows_how_and_the_rest_go_on(scripted, tmp_path):
 
 def test_a_difference_within_the_noise_is_a_tie():
     speeds = {"default": (95, 0.2), "steady": (90, 0.01), "fastest": (100, 0.02)}
-    rows = [Measurement(name=n, model=n, settings={}, verdict="pass", per_second=s, spread=d) for n, (s, d) in speeds.items()]
+    rows = [
+        Measurement(name=n, model=n, settings={}, verdict="pass", per_second=s, spread=d)
+        for n, (s, d) in speeds.items()
+    ]
     assert [row.name for row in ties(rows)] == ["default", "fastest"]

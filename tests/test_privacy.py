@@ -6,7 +6,9 @@ import pytest
 from npudoctor.report.privacy import Scrubber
 from npudoctor.text import shell_words
 
-SCRUBBER = Scrubber({"Zoë Müller": "<user>", "王小明": "<user>", "ann": "<user>", "LAPTOP-7Q2": "<host>", "root": "<user>"})
+SCRUBBER = Scrubber(
+    {"Zoë Müller": "<user>", "王小明": "<user>", "ann": "<user>", "LAPTOP-7Q2": "<host>", "root": "<user>"}
+)
 SPELLINGS = [
     str,
     str.upper,

@@ -51,7 +51,9 @@ def test_the_b40_crash_from_the_apps_dlls_to_a_bundle_that_shows_it(tmp_path):
     zipfile.ZipFile(tmp_path / "o/bundle.zip").extractall(tmp_path / "received")
     for release, code, said in ((BAD, 1, b"stack overflow"), (FIXED, 0, b"PASSES")):
         env = {**os.environ, "PYTHONPATH": str(packages(release))}
-        repro = subprocess.run([sys.executable, tmp_path / "received/repro.py"], env=env, input=b"", capture_output=True)
+        repro = subprocess.run(
+            [sys.executable, tmp_path / "received/repro.py"], env=env, input=b"", capture_output=True
+        )
         assert repro.returncode == code and said in repro.stdout.splitlines()[-1]
 
 

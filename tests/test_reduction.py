@@ -19,14 +19,8 @@ def random_graph(chance, size):
         inputs = [chance.choice(values[-6:]) for _ in range(chance.choice([1, 1, 2]))]
         lines.append(f"n{index} = {'Add' if len(inputs) == 2 else 'Tanh'}({', '.join(inputs)})")
         values.append(f"n{index}")
-    unread = [
-        value
-        for value in values[1:]
-        if not any(f"({value}," in line or f"{value})" in line for line in lines)
-    ]
-    return model_from(
-        f"g (float[2,3] x) => ({', '.join(f'float[2,3] {v}' for v in unread)}) {{ {' '.join(lines)} }}"
-    )
+    unread = [value for value in values[1:] if not any(f"({value}," in line or f"{value})" in line for line in lines)]
+    return model_from(f"g (float[2,3] x) => ({', '.join(f'float[2,3] {v}' for v in unread)}) {{ {' '.join(lines)} }}")
 
 
 def minimized(model, fails):
@@ -74,19 +68,14 @@ def test_culprits_that_must_stay_connected_are_joined_by_bypassing(seed):
 
 
 def test_one_culprit_among_thousands_costs_few_trials():
-    names, tried = minimized(
-        random_graph(random.Random(1), 2000), lambda g: any(n.name == "n777" for n in g.node)
-    )
+    names, tried = minimized(random_graph(random.Random(1), 2000), lambda g: any(n.name == "n777" for n in g.node))
     assert names == ["n777"] and len(tried) < 60
 
 
 @pytest.mark.parametrize("width", [1, 2, 3])
 def test_bisection_finds_every_threshold(width):
     for threshold in range(1, 41):
-        assert (
-            search.smallest_failing(0, 40, lambda sizes, t=threshold: [s >= t for s in sizes], width)
-            == threshold
-        )
+        assert search.smallest_failing(0, 40, lambda sizes, t=threshold: [s >= t for s in sizes], width) == threshold
 
 
 def reduce_with_checker(model, condition, tmp_path, **options):
@@ -99,14 +88,7 @@ def reduce_with_checker(model, condition, tmp_path, **options):
     )
     source, command = save(model, tmp_path / "m.onnx"), [sys.executable, str(checker)]
     report = reduce(
-        str(source),
-        Settings(),
-        tmp_path / "r.onnx",
-        tmp_path / "out",
-        Options(**options),
-        Progress(),
-        None,
-        command,
+        str(source), Settings(), tmp_path / "r.onnx", tmp_path / "out", Options(**options), Progress(), None, command
     )
     return report, onnx.load(tmp_path / "r.onnx") if report.reproducer else None
 
@@ -117,7 +99,8 @@ AWKWARD = {
         b = Reshape(a, t)  y = Tanh(b) }""",
     "Clip": """g (float[4] x) => (float[4] y) <float high = {1.0}> { a = Relu(x)  b = Clip(a, , high)  y = Tanh(b) }""",
     "If": """g (float[4] x, bool c) => (float[4] y) { a = Relu(x)  b = Abs(a)
-        i = If(c) <then_branch = t () => (float[4] p) { p = Add(a, b) }, else_branch = e () => (float[4] q) { q = Neg(a) }>
+        i = If(c) <then_branch = t () => (float[4] p) { p = Add(a, b) },
+                   else_branch = e () => (float[4] q) { q = Neg(a) }>
         y = Tanh(i) }""",
     "DequantizeLinear": """g (float[4] x) => (float[4] y) { q, s, z = DynamicQuantizeLinear(x)
         d = DequantizeLinear(q, s, z)  y = Tanh(d) }""",
@@ -139,16 +122,12 @@ def test_a_culprit_inside_a_function_is_reached(tmp_path):
     text = """g (float[4] x) => (float[4] y) { a = Relu(x)  y = local.F(a) }
         <domain: "local", opset_import: ["" : 17]> F (p) => (r) { q = Erf(p)  r = Tanh(q) }"""
     condition = "'Erf' in ops or ('F' in ops)"
-    assert [n.op_type for n in reduce_with_checker(model_from(text), condition, tmp_path)[1].graph.node] == [
-        "Erf"
-    ]
+    assert [n.op_type for n in reduce_with_checker(model_from(text), condition, tmp_path)[1].graph.node] == ["Erf"]
 
 
 def test_dimensions_shrink_to_the_threshold_and_weights_are_replaced(tmp_path):
     weights = randoms(24, 40)
-    model = model_from(
-        "g (float[1,24] x) => (float[1,40] y) { a = Relu(x)  b = MatMul(a, w)  y = Tanh(b) }", w=weights
-    )
+    model = model_from("g (float[1,24] x) => (float[1,40] y) { a = Relu(x)  b = MatMul(a, w)  y = Tanh(b) }", w=weights)
     report, result = reduce_with_checker(model, "'MatMul' in ops and size(g.output[0]) >= 13", tmp_path)
     assert [(t.original, t.fails_at, t.passes_at) for t in report.reproducer.thresholds] == [
         (40, 13, 12),
@@ -169,9 +148,7 @@ def test_a_spent_budget_returns_the_best_so_far(tmp_path, monkeypatch):
 
 
 def test_a_model_that_does_not_fail_is_said_to_be_healthy(tmp_path):
-    done = cli(
-        "reduce", chain(tmp_path / "m.onnx"), "-o", "r.onnx", "--device", "CPU", "--out", "o", cwd=tmp_path
-    )
+    done = cli("reduce", chain(tmp_path / "m.onnx"), "-o", "r.onnx", "--device", "CPU", "--out", "o", cwd=tmp_path)
     assert done.returncode == 0 and "does not fail" in done.text and not (tmp_path / "r.onnx").exists()
     assert read_report(tmp_path / "o/report.json").verdict == "pass"
 
@@ -179,12 +156,7 @@ def test_a_model_that_does_not_fail_is_said_to_be_healthy(tmp_path):
 def test_a_flaky_failure_is_called_flaky_and_still_reduced(scripted, tmp_path):
     settings = scripted(fault="error", every=2, offline_too=True).changed({"platform": "4000"})
     report = reduce(
-        str(chain(tmp_path / "m.onnx", 1)),
-        settings,
-        tmp_path / "r.onnx",
-        tmp_path / "o",
-        Options(),
-        Progress(),
+        str(chain(tmp_path / "m.onnx", 1)), settings, tmp_path / "r.onnx", tmp_path / "o", Options(), Progress()
     )
     assert [op.name for op in report.reproducer.operators] == ["planted"]
     assert 0 < report.reproducer.failures < report.reproducer.runs and "flaky" in report.warnings[0]

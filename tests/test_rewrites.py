@@ -68,7 +68,8 @@ def test_a_rewrite_goes_only_where_the_pattern_recurs():
     pair = "m = ReduceMean<axes=[1]>(x)  a = ReduceMax<axes=[1]>(x)"
     pattern = model_from(f"g (float[2,4] x) => (float[2,1] m, float[2,1] a) {{ {pair} }}")
     whole = model_from(
-        f"g (float[2,4] x) => (float[2,1] m, float[2,1] a, float[2,1] b) {{ {pair}  r = Relu(x)  b = ReduceMax<axes=[1]>(r) }}"
+        "g (float[2,4] x) => (float[2,1] m, float[2,1] a, "
+        f"float[2,1] b) {{ {pair}  r = Relu(x)  b = ReduceMax<axes=[1]>(r) }}"
     )
     dual = next(rewrite for rewrite in TABLE if rewrite.op_type == "ReduceMax")
     assert apply(dual, whole, onnx.numpy_helper.to_array, pattern).nodes == ["a"]

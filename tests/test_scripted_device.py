@@ -1,5 +1,6 @@
 """The paths that need an NPU, against children/scripted_openvino.py."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -29,38 +30,26 @@ def test_a_hang_on_one_node_above_a_batch_is_diagnosed_end_to_end(scripted, tmp_
     assert "4 passes, and 5 does not" in " ".join(report.causes)
     assert len([dump for dump in report.dumps if dump.path]) == 1
     on_device = [t for t in report.trials if t.settings["device"] == "NPU" and not t.settings["platform"]]
-    for before, after in zip(on_device, on_device[1:], strict=False):
+    for before, after in itertools.pairwise(on_device):
         assert before.started + before.seconds <= after.started + 0.05
-    assert (
-        sum(t.purpose == "Control model" for t in on_device)
-        >= sum(t.verdict == "hang" for t in on_device) - 1
-    )
+    assert sum(t.purpose == "Control model" for t in on_device) >= sum(t.verdict == "hang" for t in on_device) - 1
 
 
 @linux_only
 def test_a_failure_that_shows_offline_is_reduced_there_and_a_pair_of_settings_is_found(scripted, tmp_path):
     cure = {"NPU_TILES": "1", "NPU_COMPILER_TYPE": "DRIVER"}
     settings = scripted(fault="error", offline_too=True, cured_by=cure, releases=["1.2.0", "1.3.0", "1.4.0"])
-    report = check(
-        chain(tmp_path / "m.onnx", 1), settings, out=tmp_path / "o", options=QUICK, try_versions=True
-    )
+    report = check(chain(tmp_path / "m.onnx", 1), settings, out=tmp_path / "o", options=QUICK, try_versions=True)
     assert cure in verified(report) and {"openvino": "1.5.0"} in verified(report)
     found = report.releases
-    assert (found.last_good, found.first_bad, found.last_bad, found.first_fixed) == (
-        "1.1.0",
-        "1.2.0",
-        "1.4.0",
-        "1.5.0",
-    )
+    assert (found.last_good, found.first_bad, found.last_bad, found.first_fixed) == ("1.1.0", "1.2.0", "1.4.0", "1.5.0")
     assert {c["nodes"] for c in scripted.compiles() if c["on_device"]} == {1, 9}
     assert "reduced offline" in " ".join(report.notes)
 
 
 def test_after_a_pass_older_releases_are_tried(scripted, tmp_path):
     settings = scripted(fault="error", releases=["1.2.0"])
-    report = check(
-        chain(tmp_path / "m.onnx", 1), settings, out=tmp_path / "o", options=QUICK, try_versions=True
-    )
+    report = check(chain(tmp_path / "m.onnx", 1), settings, out=tmp_path / "o", options=QUICK, try_versions=True)
     assert report.exit_code == 0 and report.releases.tried == {
         "1.3.0": "passes",
         "1.2.0": "different",
@@ -90,9 +79,7 @@ def test_resets_are_capped_unless_the_user_agrees(agrees, resets, scripted, tmp_
             return bool(answers) and answers.pop()
 
     settings, options = scripted(fault="device-lost", stage="infer"), Options(max_resets=2, dumps=False)
-    report = check(
-        chain(tmp_path / "m.onnx", 1), settings, out=tmp_path / "o", options=options, progress=Asked()
-    )
+    report = check(chain(tmp_path / "m.onnx", 1), settings, out=tmp_path / "o", options=options, progress=Asked())
     assert sum(trial.kind == "device-lost" for trial in report.trials) == resets
     assert "--max-resets" in report.warnings[0]
 
@@ -108,20 +95,13 @@ def test_a_wrong_result_is_traced_to_its_first_node_and_repaired(scripted, tmp_p
     report = check(model, scripted(fault="wrong", stage="infer"), out=tmp_path / "o", options=QUICK)
     assert (report.verdict, report.failure.kind) == ("wrong-result", "wrong-values")
     assert "first node to go wrong is 'planted'" in " ".join(report.causes) and report.reproducer.nodes == 1
-    assert (
-        report.workarounds[0].rewritten == ["planted"]
-        and (tmp_path / "o" / report.workarounds[0].model).exists()
-    )
+    assert report.workarounds[0].rewritten == ["planted"] and (tmp_path / "o" / report.workarounds[0].model).exists()
 
 
 def test_a_busy_child_at_the_limit_is_a_timeout_with_a_way_to_raise_it(scripted, tmp_path):
     options = Options(timeout=4, dumps=False)
     report = check(
-        chain(tmp_path / "m.onnx", 1),
-        scripted(fault="spin"),
-        out=tmp_path / "o",
-        options=options,
-        diagnose=False,
+        chain(tmp_path / "m.onnx", 1), scripted(fault="spin"), out=tmp_path / "o", options=options, diagnose=False
     )
     assert (report.verdict, report.exit_code) == ("timeout", 4) and "--timeout" in report.next_steps[0]
 
@@ -162,19 +142,13 @@ def test_ctrl_c_writes_the_report_so_far_and_the_same_command_resumes(scripted, 
     report = check(tmp_path / "m.onnx", settings, out=tmp_path / "o")
     assert report.exit_code == 0 and "batch 2" in report.warnings[0] and "suspect" in report.warnings[0]
     assert [c["nodes"] for c in scripted.compiles()].count(9) == 3  # the first trial ran once, batch 2 twice
-    assert not check(
-        tmp_path / "m.onnx", settings, out=tmp_path / "o"
-    ).warnings  # a finished run starts afresh
+    assert not check(tmp_path / "m.onnx", settings, out=tmp_path / "o").warnings  # a finished run starts afresh
     assert [c["nodes"] for c in scripted.compiles()].count(9) == 5
 
 
 @linux_only
 @pytest.mark.parametrize("release", ["1.3.0", "1.4.0"])
-def test_the_trial_that_froze_the_machine_is_not_repeated_unless_the_runtime_changed(
-    release, scripted, tmp_path
-):
+def test_the_trial_that_froze_the_machine_is_not_repeated_unless_the_runtime_changed(release, scripted, tmp_path):
     stop_during_batch_2(scripted, tmp_path, signal.SIGKILL)
-    report = check(
-        tmp_path / "m.onnx", scripted(node=None).changed({"openvino": release}), out=tmp_path / "o"
-    )
+    report = check(tmp_path / "m.onnx", scripted(node=None).changed({"openvino": release}), out=tmp_path / "o")
     assert (report.failure and report.failure.kind) == ("machine-stopped" if release == "1.3.0" else None)

@@ -31,7 +31,9 @@ def junit(path):
 def test_the_ladder_passes_on_the_cpu(tmp_path):
     summary = tmp_path / "summary.md"
     summary.write_text("an earlier step\n")
-    done = cli("smoke", "--device", "CPU", "--junit", "x/j.xml", cwd=tmp_path, env={"GITHUB_STEP_SUMMARY": str(summary)})
+    done = cli(
+        "smoke", "--device", "CPU", "--junit", "x/j.xml", cwd=tmp_path, env={"GITHUB_STEP_SUMMARY": str(summary)}
+    )
     assert done.returncode == 0 and "\x1b" not in done.text
     assert list(junit(tmp_path / "x/j.xml")[1].values()) == [[]] * 4
     assert all(row.accuracy.errors for row in read_report(tmp_path / "smoke-npudoctor/report.json").measurements)
@@ -77,7 +79,9 @@ def test_a_bad_smoke_file_names_its_fault(text, cause, tmp_path):
         read_cases(tmp_path / "s.toml", {})
 
 
-@pytest.mark.parametrize(("latency", "spread", "said"), [(20, 0.05, "Slower"), (11, 0.05, "Nothing"), (14, 0.5, "Nothing")])
+@pytest.mark.parametrize(
+    ("latency", "spread", "said"), [(20, 0.05, "Slower"), (11, 0.05, "Nothing"), (14, 0.5, "Nothing")]
+)
 def test_only_a_slowdown_beyond_the_noise_is_reported(latency, spread, said):
     def report(latency_ms):
         row = Measurement(name="m", model="m", settings={}, verdict="pass", latency_ms=latency_ms, spread=spread)

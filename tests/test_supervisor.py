@@ -125,9 +125,7 @@ def test_different_failures_have_different_signatures():
 def test_a_reason_that_is_only_on_stdout_is_found():
     log = "[ERROR] 20:24:49.031 [vpux-compiler] X Pass failed : Can't size a dynamic shape\n"
     log += "[ERROR] 20:24:49.031 [vpux-compiler] Failed Pass X on Operation loc(main)\n"
-    error = (
-        "RuntimeError: Exception from core.cpp:120:\n[NPU_VCL] Compiler returned msg:\nCompilation failed\n"
-    )
+    error = "RuntimeError: Exception from core.cpp:120:\n[NPU_VCL] Compiler returned msg:\nCompilation failed\n"
     assert classify(Ending(log=log, error=error)).reason == "X Pass failed : Can't size a dynamic shape"
 
 

@@ -12,16 +12,7 @@ from npudoctor.text import printable
 
 
 @click.group(
-    commands=[
-        check.check,
-        reduce.reduce,
-        export.export,
-        tune.tune,
-        smoke.smoke,
-        env.env,
-        explain.explain,
-        run.run,
-    ],
+    commands=[check.check, reduce.reduce, export.export, tune.tune, smoke.smoke, env.env, explain.explain, run.run],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="npudoctor")
@@ -56,7 +47,8 @@ def main() -> None:
         code = _complain(str(error), error.exit_code)
     except OSError as error:
         code = _complain(
-            f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. Check the disk and its permissions.",
+            f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. "
+            "Check the disk and its permissions.",
             2,
         )
     sys.exit(code)

@@ -10,12 +10,8 @@ from npudoctor.settings import DEFAULT_MODEL
 @click.command(short_help="Does it work on this device? If not: why, and what do I do?")
 @click.argument("model", default=DEFAULT_MODEL)
 @o.together(o.device, o.app, o.config, o.runtime, o.stack, o.graph, o.batch, o.inputs, o.diagnose, o.limits)
-@click.option(
-    "--try-versions", is_flag=True, help="Find the OpenVINO releases that work. This downloads them."
-)
-def check(
-    model: str, out: Path | None, diagnose: bool, try_versions: bool, inputs: Path | None, **values: Any
-) -> int:
+@click.option("--try-versions", is_flag=True, help="Find the OpenVINO releases that work. This downloads them.")
+def check(model: str, out: Path | None, diagnose: bool, try_versions: bool, inputs: Path | None, **values: Any) -> int:
     """Tests MODEL on a device. If it fails, finds the cause and a workaround, and writes a bundle to report.
 
     MODEL is a KataGo net, an ONNX file, or a built-in shape such as katago:b40c768nbt.

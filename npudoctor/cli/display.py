@@ -29,10 +29,7 @@ _ANNOUNCE_AFTER = 3  # seconds; with no terminal, only a step that lasts gets a 
 def console(stderr: bool = False) -> Console:
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(
-        stderr=stderr,
-        force_terminal=is_terminal,
-        width=None if is_terminal else _PIPED_WIDTH,
-        highlight=False,
+        stderr=stderr, force_terminal=is_terminal, width=None if is_terminal else _PIPED_WIDTH, highlight=False
     )
 
 
@@ -89,11 +86,7 @@ class Display(Progress):
 
     def confirm(self, question: str) -> bool:
         with self._paused():
-            return (
-                self._console.is_terminal
-                and sys.stdin.isatty()
-                and click.confirm(printable(question), err=True)
-            )
+            return self._console.is_terminal and sys.stdin.isatty() and click.confirm(printable(question), err=True)
 
     def show(self, report: "Report") -> None:
         from npudoctor.report.terminal import show_report

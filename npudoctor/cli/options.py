@@ -57,26 +57,13 @@ device = click.option("--device", metavar="NPU|GPU|CPU", help="Default NPU. Ther
 runtime = together(
     click.option("--platform", metavar="NAME", help="Compile offline for this NPU: lunar-lake, 4000, ..."),
     click.option(
-        "--runtime",
-        type=click.Choice(["openvino", "onnxruntime"], case_sensitive=False),
-        help="Default openvino.",
+        "--runtime", type=click.Choice(["openvino", "onnxruntime"], case_sensitive=False), help="Default openvino."
     ),
+    click.option("--provider", metavar="NAME", help="An installed ONNX Runtime provider; default OpenVINO's."),
+    click.option("--openvino", metavar="VERSION", help="Use this release, downloaded once into the cache folder."),
+    click.option("--provider-wheel", metavar="NAME==VERSION", help="Use this wheel of the OpenVINO provider."),
     click.option(
-        "--provider", metavar="NAME", help="An installed ONNX Runtime provider; default OpenVINO's."
-    ),
-    click.option(
-        "--openvino", metavar="VERSION", help="Use this release, downloaded once into the cache folder."
-    ),
-    click.option(
-        "--provider-wheel", metavar="NAME==VERSION", help="Use this wheel of the OpenVINO provider."
-    ),
-    click.option(
-        "--set",
-        "properties",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=_properties,
-        help="A device property.",
+        "--set", "properties", multiple=True, metavar="KEY=VALUE", callback=_properties, help="A device property."
     ),
 )
 stack = click.option(
@@ -84,19 +71,12 @@ stack = click.option(
 )
 graph = together(
     click.option("--board", metavar="N", callback=_board, help="KataGo: the board size, such as 19 or 9x13."),
-    click.option(
-        "--masked/--exact", default=None, help="KataGo: allow smaller boards, or not (the default)."
-    ),
+    click.option("--masked/--exact", default=None, help="KataGo: allow smaller boards, or not (the default)."),
     click.option("--scale8/--skip-scale8", default=None, help="KataGo: its guard against FP16 overflow."),
     click.option("--nhwc/--nchw", default=None, help="KataGo: a transformer's layout."),
     click.option("--blocks", type=click.IntRange(1), metavar="N", help="KataGo: only the first N blocks."),
     click.option(
-        "--shape",
-        "shapes",
-        multiple=True,
-        metavar="NAME=1x3x224x224",
-        callback=_shapes,
-        help="An input's shape.",
+        "--shape", "shapes", multiple=True, metavar="NAME=1x3x224x224", callback=_shapes, help="An input's shape."
     ),
 )
 batch = click.option("--batch", metavar="N|dynamic", callback=_batch, help="The batch size.")
@@ -111,39 +91,23 @@ config = together(
     ),
 )
 app = click.option(
-    "--app",
-    multiple=True,
-    type=PATH,
-    help="Use the releases that lie beside this program. Twice: compare two builds.",
+    "--app", multiple=True, type=PATH, help="Use the releases that lie beside this program. Twice: compare two builds."
 )
-inputs = click.option(
-    "--inputs", type=PATH, metavar="FILE.npz", help="Your own inputs, named as in the model."
-)
+inputs = click.option("--inputs", type=PATH, metavar="FILE.npz", help="Your own inputs, named as in the model.")
 watch = together(
     click.option(
-        "--timeout",
-        type=SECONDS,
-        metavar="SECONDS",
-        help="For one trial; by default it follows the model's size.",
+        "--timeout", type=SECONDS, metavar="SECONDS", help="For one trial; by default it follows the model's size."
     ),
     click.option(
-        "--idle-timeout",
-        "idle",
-        type=SECONDS,
-        metavar="SECONDS",
-        help="How long doing nothing is not yet a hang.",
+        "--idle-timeout", "idle", type=SECONDS, metavar="SECONDS", help="How long doing nothing is not yet a hang."
     ),
-    click.option(
-        "--memory", "memory_mb", type=click.IntRange(16), metavar="MB", help="The memory cap for one trial."
-    ),
+    click.option("--memory", "memory_mb", type=click.IntRange(16), metavar="MB", help="The memory cap for one trial."),
     click.option("--dumps/--no-dumps", default=True, help="Dump the first crash or hang of each kind."),
     click.option("--out", type=PATH, metavar="DIR", help="The folder for the report."),
 )
 limits = together(
     click.option("--budget", type=SECONDS, metavar="SECONDS", help="For the whole run; default 1800."),
-    click.option(
-        "--max-resets", type=click.IntRange(0), metavar="N", help="Ask before more device resets; default 3."
-    ),
+    click.option("--max-resets", type=click.IntRange(0), metavar="N", help="Ask before more device resets; default 3."),
     watch,
 )
 diagnose = click.option("--diagnose/--no-diagnose", default=True, help="Go on after the first trial.")
@@ -169,6 +133,4 @@ def request(values: dict[str, Any]) -> "Request":
 
 
 def run_options(values: dict[str, Any]) -> Options:
-    return Options(
-        **{name: values[name] for name in Options.__dataclass_fields__ if values.get(name) is not None}
-    )
+    return Options(**{name: values[name] for name in Options.__dataclass_fields__ if values.get(name) is not None})

@@ -11,17 +11,10 @@ from npudoctor.text import default_folder
 @click.command(short_help="Is this CI machine's accelerator sound?")
 @click.argument("models", nargs=-1)
 @click.option("--junit", type=o.PATH, metavar="FILE", help="Write JUnit XML here.")
-@click.option(
-    "--baseline", type=o.PATH, metavar="report.json", help="Show what changed since this earlier run."
-)
+@click.option("--baseline", type=o.PATH, metavar="report.json", help="Show what changed since this earlier run.")
 @o.together(o.device, o.runtime, o.stack, o.graph, o.batch, o.diagnose, o.limits)
 def smoke(
-    models: tuple[str, ...],
-    junit: Path | None,
-    baseline: Path | None,
-    diagnose: bool,
-    out: Path | None,
-    **values: Any,
+    models: tuple[str, ...], junit: Path | None, baseline: Path | None, diagnose: bool, out: Path | None, **values: Any
 ) -> int:
     """Compiles, runs and compares a built-in ladder of small nets, or MODELS, or the models in a .toml file.
 
@@ -39,14 +32,7 @@ def smoke(
     earlier, folder = read_report(baseline) if baseline else None, out or default_folder("smoke")
     with Display() as display:
         report = job.smoke(
-            models,
-            o.given_settings(values),
-            folder,
-            o.run_options(values),
-            display,
-            display.show,
-            earlier,
-            diagnose,
+            models, o.given_settings(values), folder, o.run_options(values), display, display.show, earlier, diagnose
         )
     write_for_ci(report, junit, os.environ.get("GITHUB_STEP_SUMMARY"))
     return report.exit_code

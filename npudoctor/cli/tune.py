@@ -10,11 +10,7 @@ from npudoctor.text import default_folder
 @click.command(short_help="Which settings are fastest here, and are they still correct?")
 @click.argument("models", nargs=-1, required=True)
 @click.option(
-    "--device",
-    "devices",
-    multiple=True,
-    metavar="NPU|GPU|CPU",
-    help="Repeat for several. Default: all that are there.",
+    "--device", "devices", multiple=True, metavar="NPU|GPU|CPU", help="Repeat for several. Default: all that are there."
 )
 @click.option(
     "--batch",
@@ -26,15 +22,9 @@ from npudoctor.text import default_folder
     help="Repeat for several. Default: 1, 4 and 16.",
 )
 @click.option(
-    "--repeats",
-    type=click.IntRange(2, 1000),
-    default=5,
-    metavar="N",
-    help="Timed rounds after the warm-up; default 5.",
+    "--repeats", type=click.IntRange(2, 1000), default=5, metavar="N", help="Timed rounds after the warm-up; default 5."
 )
-@click.option(
-    "--seconds", type=o.SECONDS, default=0.5, metavar="SECONDS", help="The length of a round; default 0.5."
-)
+@click.option("--seconds", type=o.SECONDS, default=0.5, metavar="SECONDS", help="The length of a round; default 0.5.")
 @o.together(o.app, o.config, o.runtime, o.graph, o.limits)
 def tune(
     models: tuple[str, ...],

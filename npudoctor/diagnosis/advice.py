@@ -58,11 +58,7 @@ def workaround(changes: dict[str, Any], route: Route, for_player: bool) -> Worka
         )
     else:
         steps = " and ".join(_step(key, value) for key, value in changes.items())
-        summary = (
-            f"For a programmer (KataGo's config cannot): {steps}"
-            if for_player
-            else steps[0].upper() + steps[1:]
-        )
+        summary = f"For a programmer (KataGo's config cannot): {steps}" if for_player else steps[0].upper() + steps[1:]
     shown = {key: value for key, value in changes.items() if key != "properties"}
     return Workaround(summary=summary, route=route, settings=shown, config=lines)
 

@@ -36,9 +36,7 @@ def check_batches(
                 f"At batch {batch}, which you did not ask for, there is no verdict. {in_words(trial)}"
             )
         elif trial.failed and isinstance(planner.reference(graph, other, list(plan.feeds)), Trial):
-            findings.not_tested.append(
-                f"Batch {batch}: the CPU cannot run it either, so the first axis is no batch."
-            )
+            findings.not_tested.append(f"Batch {batch}: the CPU cannot run it either, so the first axis is no batch.")
         elif trial.failed:
             findings.causes.append(f"It passes at batch {settings.batch or 1}, and fails at batch {batch}.")
             return trial, other

@@ -20,15 +20,11 @@ def about_stack(case: Case, remedies: Remedies) -> list[Proof]:
     """Returns the smallest stack that suffices, if that is less than the largest."""
     for experiment in _changing(case.findings, "stack_mb"):
         if experiment.result == "same" and case.failure.kind == "stack-overflow":
-            case.conclude(
-                f"It still overflows a {LARGEST_STACK_MB} MB stack, so this is probably endless recursion."
-            )
+            case.conclude(f"It still overflows a {LARGEST_STACK_MB} MB stack, so this is probably endless recursion.")
         elif experiment.result == "passes":
 
             def passing(steps: list[int]) -> list[bool]:
-                return [
-                    remedies.passes(f"a {_STACKS_MB[i]} MB stack", {"stack_mb": _STACKS_MB[i]}) for i in steps
-                ]
+                return [remedies.passes(f"a {_STACKS_MB[i]} MB stack", {"stack_mb": _STACKS_MB[i]}) for i in steps]
 
             enough = _STACKS_MB[smallest_failing(-1, len(_STACKS_MB) - 1, passing, 1)]
             case.conclude(f"The recursion is deep, not endless: a stack of {enough} MB suffices.")
@@ -43,9 +39,7 @@ def about_batch(case: Case, remedies: Remedies) -> list[Proof]:
     for experiment in _changing(case.findings, "batch"):
         if experiment.settings["batch"] == "dynamic" and experiment.result in ("same", "different", "passes"):
             how = {"same": "fails in the same way", "different": "fails in another way", "passes": "passes"}
-            case.conclude(
-                f"It fails although the batch is static ({batch}); a dynamic batch {how[experiment.result]}."
-            )
+            case.conclude(f"It fails although the batch is static ({batch}); a dynamic batch {how[experiment.result]}.")
         elif experiment.result == "passes" and isinstance(batch, int):
 
             def failing(sizes: list[int]) -> list[bool]:
@@ -85,13 +79,9 @@ def about_shapes(case: Case) -> None:
 def about_generations(case: Case) -> None:
     found = _changing(case.findings, "platform")
     groups = {"Also fails for": "same", "Does not fail for": "passes"}
-    named = {
-        text: [e.name.removesuffix(", offline") for e in found if e.result == r] for text, r in groups.items()
-    }
+    named = {text: [e.name.removesuffix(", offline") for e in found if e.result == r] for text, r in groups.items()}
     if sentences := [f"{text} {' and '.join(names)}." for text, names in named.items() if names]:
-        case.findings.notes.append(
-            f"Other NPUs, offline, on the smallest failing graph at hand: {' '.join(sentences)}"
-        )
+        case.findings.notes.append(f"Other NPUs, offline, on the smallest failing graph at hand: {' '.join(sentences)}")
 
 
 def owner(findings: Findings, settings: Settings) -> str:
@@ -107,14 +97,14 @@ def owner(findings: Findings, settings: Settings) -> str:
     if failure.stage in ("start", "import", "devices"):
         return "the set-up: it fails before the model is read"
     if "passes" in result("shapes") or (settings.batch == "dynamic" and "passes" in result("batch")):
-        crash = (
-            ", although the compiler should refuse them and not crash" if findings.verdict == "crash" else ""
-        )
+        crash = ", although the compiler should refuse them and not crash" if findings.verdict == "crash" else ""
         return f"the model: it has dynamic dimensions, which this device does not take{crash}"
     if settings.runtime == "onnxruntime" and any(
         e.settings == {"runtime": "openvino"} and e.on_whole == "passes" for e in findings.experiments
     ):
-        return "ONNX Runtime's provider, or the OpenVINO release in it: the model passes when OpenVINO is called directly"
+        return (
+            "ONNX Runtime's provider, or the OpenVINO release in it: the model passes when OpenVINO is called directly"
+        )
     known = next(iter(recognise("\n".join(failure.lines))), None)
     if known and known.owner in ("the set-up", "the driver"):
         return f"{known.owner}: {known.cause}"
@@ -125,9 +115,7 @@ def owner(findings: Findings, settings: Settings) -> str:
     if failure.stage == "compile":
         if not settings.device.startswith("NPU"):
             return f"the compiler in OpenVINO's {settings.device} plugin"
-        return "the NPU compiler" + (
-            ": it fails with no device or driver involved" if settings.offline else ""
-        )
+        return "the NPU compiler" + (": it fails with no device or driver involved" if settings.offline else "")
     if findings.verdict == "wrong-result":
         return "the device's precision, its compiler or its driver: the FP32 reference on the CPU differs"
     return "the driver, or the code that the compiler made for the device: it fails only once that runs"

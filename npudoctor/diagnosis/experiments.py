@@ -60,20 +60,12 @@ def _uses_openvino(s: Situation) -> bool:
 
 
 def _batch(s: Situation) -> int | None:
-    return (
-        s.settings.batch
-        if isinstance(s.settings.batch, int)
-        else None
-        if shapes.has_open_batch(s.graph)
-        else 1
-    )
+    return s.settings.batch if isinstance(s.settings.batch, int) else None if shapes.has_open_batch(s.graph) else 1
 
 
 KATAGO = _need(lambda s: s.net, "only a KataGo net has this setting")
 OPENVINO = _need(_uses_openvino, "it is a property of OpenVINO, which this provider does not use")
-NPU = _need(
-    lambda s: s.settings.device.startswith("NPU") and _uses_openvino(s), "it is a setting of Intel's NPU"
-)
+NPU = _need(lambda s: s.settings.device.startswith("NPU") and _uses_openvino(s), "it is a setting of Intel's NPU")
 OPEN = _need(lambda s: not s.net and shapes.open_dimensions(s.graph), "the model has no dynamic dimension")
 
 
@@ -92,9 +84,7 @@ def _static(s: Situation) -> dict[str, Changes]:
 def _each_left_open(s: Situation) -> dict[str, Changes]:
     sizes, variants = shapes.concrete_shapes(s.graph, s.settings), {}
     for symbol, places in shapes.open_dimensions(s.graph).items():
-        left = {
-            name: tuple(0 if (name, i) in places else n for i, n in enumerate(sizes[name])) for name in sizes
-        }
+        left = {name: tuple(0 if (name, i) in places else n for i, n in enumerate(sizes[name])) for name in sizes}
         variants[f"only {symbol} dynamic"] = {"shapes": left}
     return variants
 
@@ -123,9 +113,7 @@ def other_runtime(settings: Settings) -> Settings:
 
 def _generations(s: Situation) -> dict[str, Changes]:
     return {
-        f"{platform_name(code)}, offline": {"platform": code}
-        for code in _GENERATIONS
-        if code != s.settings.platform
+        f"{platform_name(code)}, offline": {"platform": code} for code in _GENERATIONS if code != s.settings.platform
     }
 
 
@@ -135,9 +123,7 @@ def _devices(s: Situation) -> dict[str, Changes]:
     own_cpu = {"runtime": "onnxruntime", "provider": CPU_PROVIDER, "openvino": None}
     gpu, cpu = plain | {"device": "GPU"}, plain | {"device": "CPU"}
     if s.settings.device == "CPU":
-        return (
-            {"ONNX Runtime's own CPU provider": cpu | own_cpu} if s.settings.provider != CPU_PROVIDER else {}
-        )
+        return {"ONNX Runtime's own CPU provider": cpu | own_cpu} if s.settings.provider != CPU_PROVIDER else {}
     on_cpu = {"the CPU": cpu | own_cpu if s.net or not _uses_openvino(s) else cpu}
     return ({"the GPU": gpu} if s.settings.device.startswith("NPU") and _uses_openvino(s) else {}) | on_cpu
 
@@ -178,12 +164,7 @@ TABLE = [
     ),
     Row("tiles", "property", [NPU], _property("NPU_TILES", "1", "2")),
     Row("compiler type", "property", [NPU], _compiler),
-    Row(
-        "optimization level",
-        "property",
-        [NPU],
-        _property(_PARAMS, "optimization-level=0", "optimization-level=2"),
-    ),
+    Row("optimization level", "property", [NPU], _property(_PARAMS, "optimization-level=0", "optimization-level=2")),
     Row("performance hint", "property", [OPENVINO], _property("PERFORMANCE_HINT", "THROUGHPUT")),
     Row("compiler threads", "property", [NPU], _property("COMPILATION_NUM_THREADS", "1")),
     Row("precision", "property", [OPENVINO], _precision),
@@ -205,19 +186,13 @@ TABLE = [
     Row(
         "other runtime",
         "setting",
-        [
-            OPENVINO,
-            _need(lambda s: s.other_runtime_at_hand, "it needs a download, which --try-versions allows"),
-        ],
+        [OPENVINO, _need(lambda s: s.other_runtime_at_hand, "it needs a download, which --try-versions allows")],
         _other_runtime,
     ),
     Row(
         "other NPU generations",
         None,
-        [
-            NPU,
-            _need(lambda s: s.failure.stage in ("read", "compile"), "offline, only a compile can be tested"),
-        ],
+        [NPU, _need(lambda s: s.failure.stage in ("read", "compile"), "offline, only a compile can be tested")],
         _generations,
     ),
     Row("other devices", "device", [], _devices),

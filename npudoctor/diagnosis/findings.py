@@ -66,9 +66,7 @@ class Threshold(Struct):
     def __str__(self) -> str:
         if self.passes_at is None:
             return f"{self.dimension} ({self.original}): still fails at {self.fails_at}"
-        return (
-            f"{self.dimension} ({self.original}): fails from {self.fails_at} up, passes at {self.passes_at}"
-        )
+        return f"{self.dimension} ({self.original}): fails from {self.fails_at} up, passes at {self.passes_at}"
 
 
 class Operator(Struct):

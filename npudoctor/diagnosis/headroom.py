@@ -24,9 +24,7 @@ def check_headroom(planner: Planner, model: Model, settings: Settings, findings:
     can_scale = isinstance(model, KataGoModel) and model.net.takes_scale8
     for scale8 in (True, False) if can_scale else (None,):
         variant = settings.changed({"batch": 1} if isinstance(model, KataGoModel) else {})
-        headroom = _measure(
-            planner, model, variant if scale8 is None else variant.changed({"scale8": scale8}), scale8
-        )
+        headroom = _measure(planner, model, variant if scale8 is None else variant.changed({"scale8": scale8}), scale8)
         if not headroom:
             findings.not_tested.append("FP16 headroom: the model could not be run on the CPU.")
             return
@@ -44,13 +42,7 @@ def _describe(headroom: Headroom, tried: str, in_use: bool, findings: Findings) 
     else:
         text = f"the largest value is {peak:,.1f}, at {name!r}: {margin:,.1f} times below FP16's limit"
     if headroom.scale8 is False:
-        safety = (
-            "safe"
-            if margin >= _SAFE_MARGIN
-            else "not safe"
-            if first
-            else "within range, but with a thin margin,"
-        )
+        safety = "safe" if margin >= _SAFE_MARGIN else "not safe" if first else "within range, but with a thin margin,"
         text = f"Skipping scale8 is {safety} on the {tried} tried: {text}."
     else:
         risk = " A device that computes in FP16, as an NPU does, may overflow there." if first else ""
@@ -60,9 +52,7 @@ def _describe(headroom: Headroom, tried: str, in_use: bool, findings: Findings) 
 
 def _measure(planner: Planner, model: Model, settings: Settings, scale8: bool | None) -> Headroom | None:
     def peak(editor: Editor, name: str) -> str:
-        return editor.op(
-            "ReduceMax", editor.op("Abs", editor.op("Cast", name, to=onnx.TensorProto.FLOAT)), keepdims=0
-        )
+        return editor.op("ReduceMax", editor.op("Abs", editor.op("Cast", name, to=onnx.TensorProto.FLOAT)), keepdims=0)
 
     graph = planner.lab.store.save(model.draft(settings))
     layers, feeds = _layers_at_risk(graph.proto), planner.feeds(graph, settings)
@@ -74,18 +64,11 @@ def _measure(planner: Planner, model: Model, settings: Settings, scale8: bool | 
     for value, name in layers.items():
         seen = [float(run[value][0]) for run in runs]
         peaks.append(
-            (
-                name,
-                float(
-                    f"{min(max((n for n in seen if not math.isnan(n)), default=0), _LARGEST_REPORTED):.5g}"
-                ),
-            )
+            (name, float(f"{min(max((n for n in seen if not math.isnan(n)), default=0), _LARGEST_REPORTED):.5g}"))
         )
     step = math.ceil(len(peaks) / _MOST_LAYERS)  # a huge graph keeps the worst of each stretch
     return Headroom(
-        scale8=scale8,
-        feeds=len(runs),
-        layers=[_worst(peaks[i : i + step]) for i in range(0, len(peaks), step)],
+        scale8=scale8, feeds=len(runs), layers=[_worst(peaks[i : i + step]) for i in range(0, len(peaks), step)]
     )
 
 
@@ -111,7 +94,5 @@ def _layers_at_risk(proto: onnx.ModelProto) -> dict[str, str]:
         for node in proto.graph.node
         for name in node.output
         # An integer sum that is cast only to be scaled down stays an integer on the device.
-        if is_float(name)
-        and not saturates(name)
-        and not (node.op_type == "Cast" and not is_float(node.input[0]))
+        if is_float(name) and not saturates(name) and not (node.op_type == "Cast" and not is_float(node.input[0]))
     }

@@ -18,9 +18,7 @@ from npudoctor.trials.trial import Plan
 Tap = Callable[[Editor, str], str]
 
 
-def tapped(
-    proto: onnx.ModelProto, names: Sequence[str], taps: Sequence[Tap]
-) -> tuple[Draft, dict[str, list[str]]]:
+def tapped(proto: onnx.ModelProto, names: Sequence[str], taps: Sequence[Tap]) -> tuple[Draft, dict[str, list[str]]]:
     """The graph with each tap of each named value as its outputs, and their names for each value."""
     editor, wanted, outputs = Editor(proto), set(names), dict[str, list[str]]()
     for node in proto.graph.node:
@@ -35,18 +33,12 @@ def tapped(
 
 
 def run_tapped(
-    lab: Lab,
-    settings: Settings,
-    feeds: Sequence[Feed],
-    purpose: str,
-    taps: tuple[Draft, dict[str, list[str]]],
+    lab: Lab, settings: Settings, feeds: Sequence[Feed], purpose: str, taps: tuple[Draft, dict[str, list[str]]]
 ) -> list[dict[str, list[np.ndarray]]]:
     """For each feed, each value's taps. Empty if the CPU cannot run the graph."""
     draft, names = taps
     outputs: list[Feed] = []
-    plan = Plan(
-        lab.store.save(draft), settings.on_cpu_reference(), purpose, feeds=feeds, literal=True, lasting=False
-    )
+    plan = Plan(lab.store.save(draft), settings.on_cpu_reference(), purpose, feeds=feeds, literal=True, lasting=False)
     if feeds and names:
         lab.run(replace(plan, judge=lambda _, got: outputs.extend(got)))
     return [
@@ -55,9 +47,7 @@ def run_tapped(
     ]
 
 
-def recorded_values(
-    lab: Lab, graph: Graph, settings: Settings, names: list[str], most: int
-) -> tuple[Feed, Feed]:
+def recorded_values(lab: Lab, graph: Graph, settings: Settings, names: list[str], most: int) -> tuple[Feed, Feed]:
     """The shapes of the named values, and their first `most` elements, from one run on the CPU."""
 
     def head(editor: Editor, name: str) -> str:

@@ -58,9 +58,7 @@ def investigate(case: Case, try_versions: bool) -> None:
         next((repair for repair in further_repairs if prove(case, [repair]) and hand_out(case, repair)), None)
     conclusions.about_shapes(case)
     conclusions.about_generations(case)
-    for better in prove(
-        case, [*conclusions.about_stack(case, remedies), *conclusions.about_batch(case, remedies)]
-    ):
+    for better in prove(case, [*conclusions.about_stack(case, remedies), *conclusions.about_batch(case, remedies)]):
         _supersede(case, better)
     if not remedies.cured:
         phase("Trying pairs of settings", 60, 2)
@@ -85,15 +83,11 @@ def _varied(proofs: list[Proof]) -> list[Proof]:
         if proof.workaround:
             by_route.setdefault(proof.workaround.route, []).append(proof)
     rounds = itertools.zip_longest(*by_route.values())
-    return [proof for turn in rounds for proof in turn if proof] + [
-        proof for proof in proofs if not proof.workaround
-    ]
+    return [proof for turn in rounds for proof in turn if proof] + [proof for proof in proofs if not proof.workaround]
 
 
 def _supersede(case: Case, better: Proof) -> None:
     """The largest batch that works replaces batch 1; the smallest stack, the largest."""
     keys = better.experiment.settings.keys()
     workarounds = case.findings.workarounds
-    workarounds[:] = [
-        found for found in workarounds if found is better.workaround or found.settings.keys() != keys
-    ]
+    workarounds[:] = [found for found in workarounds if found is better.workaround or found.settings.keys() != keys]

@@ -82,7 +82,8 @@ TABLE = [
     KnownError(
         "no-driver", "set-up", "the set-up",
         r"No available (backend|devices)|Could not find an NPU device|zeInit\w*.{0,40}(fail|UNINITIALIZED)"
-        r"|Cannot find backend|OpenVINO finds no NPU|Device \W?NPU\W? is not available(?!.*fall)|no NPU (device )?(was )?found",
+        r"|Cannot find backend|OpenVINO finds no NPU|Device \W?NPU\W? is not available(?!.*fall)"
+        r"|no NPU (device )?(was )?found",
         "The runtime reaches no NPU: the driver is missing, or the device is off or absent.",
         _ENV,
     ),
@@ -121,8 +122,10 @@ TABLE = [
     ),
     KnownError(
         "dynamic-shapes", "compile", "the model",
-        r"called (on a|for) dynamic|dynamic (shape|dimension)s? .{0,30}(not |un)supported|on dynamic shape|upper bounds? "
-        r"(are |is )?not specified|Missing upper bound|922337203685477580[78]|get_length\(\).*dynamic|length of dynamic dim",
+        r"called (on a|for) dynamic|dynamic (shape|dimension)s? .{0,30}(not |un)supported|on dynamic shape"
+        r"|upper bounds? "
+        r"(are |is )?not specified|Missing upper bound|922337203685477580[78]|get_length\(\).*dynamic"
+        r"|length of dynamic dim",
         "The model has dynamic dimensions, which the NPU does not take, although CPU and GPU do.",
         "Give the inputs static shapes; `npudoctor check MODEL` finds which ones matter and writes such a file.",
     ),
@@ -166,9 +169,11 @@ TABLE = [
     ),
     KnownError(
         "non-finite", "infer", "the model",
-        r"non-?finite|\b(NaNs?|infs?)\b.{0,20}\b(in|for) (the )?(output|result)|(outputs?|results?|logits)\b.{0,30}\bNaNs?\b",
+        r"non-?finite|\b(NaNs?|infs?)\b.{0,20}\b(in|for) (the )?(output|result)"
+        r"|(outputs?|results?|logits)\b.{0,30}\bNaNs?\b",
         "The device returned NaN or infinity; probably an FP16 overflow.",
-        "For KataGo, remove `onnxSkipScale8 = true` and try another batch size. `npudoctor check` measures the headroom.",
+        "For KataGo, remove `onnxSkipScale8 = true` and try another batch size. "
+        "`npudoctor check` measures the headroom.",
     ),
     KnownError(
         "job-failed", "infer", "the driver",
@@ -184,7 +189,8 @@ TABLE = [
     ),
     KnownError(
         "cpu-fallback", "set-up", "the set-up",
-        r"fall(ing|s|en)? ?back to (OV |the |\W+)?CPU|is not in available provider names|Failed to create \w+ExecutionProvider"
+        r"fall(ing|s|en)? ?back to (OV |the |\W+)?CPU|is not in available provider names"
+        r"|Failed to create \w+ExecutionProvider"
         r"|nodes were not assigned to the preferred execution provider",
         "The program carried on, wholly or in part, on the CPU, so it looks fine but is slow.",
         "Look above this line for the reason. `npudoctor check MODEL` never falls back.",

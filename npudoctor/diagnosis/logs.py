@@ -17,9 +17,13 @@ _MILESTONES = [
     (r"Testing using|Started, ready to begin|visits/s|nnEvals|^= ?[A-T]\d+$|NN rows", "infer"),
 ]
 _STOPPED = {
-    "read": "while it read the net, before any device was involved. A damaged download or a lack of memory would do that",
+    "read": (
+        "while it read the net, before any device was involved. A damaged download or a lack of memory would do that"
+    ),
     "build": "while it built the ONNX graph, before any device was involved. A lack of memory would do that",
-    "session": "while ONNX Runtime created the session, which with a static batch is the {device} compile of the {graph}",
+    "session": (
+        "while ONNX Runtime created the session, which with a static batch is the {device} compile of the {graph}"
+    ),
     "compile": "after the session was created and before any result, which is the {device} compile of the {graph}",
     "first-move": "after `GTP ready`. If it had been asked for a move, that is the {device} compile of the {graph}",
 }
@@ -49,14 +53,10 @@ def explain_log(text: str) -> Explanation:
     lines = clean_lines(text)
     joined = "\n".join(lines)
     settings = dict(_CONFIG_LINE.findall(joined))
-    settings |= {
-        name: found[1] for name, pattern in _SETTINGS.items() if (found := re.search(pattern, joined, re.M))
-    }
+    settings |= {name: found[1] for name, pattern in _SETTINGS.items() if (found := re.search(pattern, joined, re.M))}
     # A log file may hold several runs; the last is the one that is asked about.
     last_run = re.split(r"(?=Running with following config)", joined)[-1]
-    stage = next(
-        (name for pattern, name in reversed(_MILESTONES) if re.search(pattern, last_run, re.I | re.M)), None
-    )
+    stage = next((name for pattern, name in reversed(_MILESTONES) if re.search(pattern, last_run, re.I | re.M)), None)
     if matches := recognise(text):
         first = matches[0]
         return Explanation(

@@ -29,9 +29,7 @@ def find_shortest_net(case: Case) -> None:
     def failing(sizes: list[int]) -> list[bool]:
         nets = ((size, case.whole(case.settings.changed({"blocks": size}))) for size in sizes)
         plans = (
-            case.oracle.plan(
-                net, case.settings.changed({"blocks": size}), f"The net cut to {count(size, 'block')}"
-            )
+            case.oracle.plan(net, case.settings.changed({"blocks": size}), f"The net cut to {count(size, 'block')}")
             for size, net in nets
         )
         return [case.oracle.matches(trial) for trial in case.lab.run_all(plans)]
@@ -45,9 +43,7 @@ def find_shortest_net(case: Case) -> None:
     elif case.blocks == 1:
         case.conclude(f"One block of the {total} is enough to fail, so the net's depth is not the cause.")
     else:
-        case.conclude(
-            f"The first {case.blocks} blocks of the {total} are enough to fail; {case.blocks - 1} do not."
-        )
+        case.conclude(f"The first {case.blocks} blocks of the {total} are enough to fail; {case.blocks - 1} do not.")
 
 
 def find_first_wrong_node(case: Case) -> None:
@@ -85,9 +81,7 @@ class Narrowing:
                 self._reducer = Reducer(offline, self._start, self._save)
                 self._reducer.remove_nodes()
                 if any(case.oracle.repeat(self._reducer.result.graph, 1)):
-                    case.findings.notes.append(
-                        "The graph was reduced offline, and the result confirmed on the device."
-                    )
+                    case.findings.notes.append("The graph was reduced offline, and the result confirmed on the device.")
                 else:
                     self._reducer = Reducer(self._oracle, self._start, self._save)
             if self._reducer.oracle is self._oracle:
@@ -105,13 +99,10 @@ class Narrowing:
             case.cut = result.graph
             nodes = result.graph.proto.graph.node
             kinds = ", ".join(node.op_type for node in nodes[:8]) + (", ..." if len(nodes) > 8 else "")
-            place = (
-                f"at {graphs.label(nodes[-1])!r}"
-                if len(nodes) == 1
-                else f"ending at {graphs.label(nodes[-1])!r}"
-            )
+            place = f"at {graphs.label(nodes[-1])!r}" if len(nodes) == 1 else f"ending at {graphs.label(nodes[-1])!r}"
             case.conclude(
-                f"It takes {count(len(nodes), 'node')} of {self._model_nodes:,}: {kinds}{_particulars(result.graph)}, {place}."
+                f"It takes {count(len(nodes), 'node')} of {self._model_nodes:,}: "
+                f"{kinds}{_particulars(result.graph)}, {place}."
             )
 
     def polish(self) -> None:
@@ -130,24 +121,16 @@ class Narrowing:
         """The same failure with no device, which is then spared."""
         case = self._case
         platform = case.failure.info.get("DEVICE_ARCHITECTURE")
-        if (
-            not case.settings.uses_hardware
-            or case.failure.stage != "compile"
-            or platform not in PLATFORMS.values()
-        ):
+        if not case.settings.uses_hardware or case.failure.stage != "compile" or platform not in PLATFORMS.values():
             return None
         offline = Oracle(
-            case.planner,
-            case.settings.changed({"platform": platform, "NPU_COMPILER_TYPE": None}),
-            case.failure,
+            case.planner, case.settings.changed({"platform": platform, "NPU_COMPILER_TYPE": None}), case.failure
         )
         return offline if offline.first_failing([self._start]) is not None else None
 
     def _save(self, result: Reduction, final: bool = False) -> None:
         graph, lab = result.graph, self._case.lab
-        if (graph.weight_bytes > _LARGE_GAIN_BYTES and not final) or (
-            graph is self._start and not result.failures
-        ):
+        if (graph.weight_bytes > _LARGE_GAIN_BYTES and not final) or (graph is self._start and not result.failures):
             return
         if graph.key != self._written:
             self._write(graph, self._path)

@@ -84,9 +84,7 @@ def compare(
 
 
 def _metadata(graph: Graph, key: str, default: float) -> float:
-    text = next(
-        (entry.value for entry in graph.proto.metadata_props if entry.key == f"katago.postProcess.{key}"), ""
-    )
+    text = next((entry.value for entry in graph.proto.metadata_props if entry.key == f"katago.postProcess.{key}"), "")
     try:
         return float(text)
     except ValueError:
@@ -98,15 +96,11 @@ def _output_scale(graph: Graph) -> float:
 
 
 def _scaled(outputs: list[Feed], scale: float) -> list[Feed]:
-    return [
-        {name: array * scale if scale != 1 else array for name, array in feed.items()} for feed in outputs
-    ]
+    return [{name: array * scale if scale != 1 else array for name, array in feed.items()} for feed in outputs]
 
 
 def _on_board(feeds: Sequence[Feed]) -> list[Array]:
-    return [
-        (feed["InputSpatial"] if "InputSpatial" in feed else feed["bin_input"])[:, 0] > 0 for feed in feeds
-    ]
+    return [(feed["InputSpatial"] if "InputSpatial" in feed else feed["bin_input"])[:, 0] > 0 for feed in feeds]
 
 
 def _joined(outputs: list[Feed], name: str, boards: list[Array] | None) -> Array:
@@ -119,9 +113,7 @@ def _joined(outputs: list[Feed], name: str, boards: list[Array] | None) -> Array
             points = boards[index].reshape(len(array), 1, -1)
             if 0 <= (extra := array.shape[2] - points.shape[2]) <= 1:  # the extra one is the pass
                 array = array[
-                    np.broadcast_to(
-                        np.pad(points, ((0, 0), (0, 0), (0, extra)), constant_values=True), array.shape
-                    )
+                    np.broadcast_to(np.pad(points, ((0, 0), (0, 0), (0, extra)), constant_values=True), array.shape)
                 ]
         pieces.append(array.ravel())
     return np.concatenate(pieces)
@@ -133,10 +125,7 @@ def _go_accuracy(graph: Graph, boards: list[Array], got: list[Feed], wanted: lis
         return None
     _, win_rate, score = np.abs(ours - theirs).max(axis=1)
     return GoAccuracy(
-        ours.shape[1],
-        int((ours[0] == theirs[0]).sum()),
-        round(100 * float(win_rate), 3),
-        round(float(score), 3),
+        ours.shape[1], int((ours[0] == theirs[0]).sum()), round(100 * float(win_rate), 3), round(float(score), 3)
     )
 
 

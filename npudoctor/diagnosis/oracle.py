@@ -15,9 +15,7 @@ _LEAST_PATIENCE = 10  # seconds
 
 
 class Oracle:
-    def __init__(
-        self, planner: Planner, settings: Settings, failure: Trial, command: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, planner: Planner, settings: Settings, failure: Trial, command: Sequence[str] = ()) -> None:
         self.lab, self.settings, self.failure = planner.lab, settings, failure
         self.attempts = 1  # how often a graph must pass to count as passing
         self._planner, self._command = planner, command
@@ -39,9 +37,7 @@ class Oracle:
             plan = command_plan(graph, self._command, purpose)
         else:
             infers = self.failure.stage in ("load", "infer")
-            plan = self._planner.plan(
-                graph, settings, purpose, infers, self.failure.verdict == "wrong-result"
-            )
+            plan = self._planner.plan(graph, settings, purpose, infers, self.failure.verdict == "wrong-result")
         seconds = None
         if self.failure.verdict == "timeout":  # each cut that fails costs its whole limit
             share = graph.nodes / max(self.failure.nodes, 1)
@@ -49,9 +45,7 @@ class Oracle:
         return replace(plan, quick=True, seconds=seconds)
 
     def as_they_end(self, graphs: Iterable[Graph]) -> Generator[tuple[int, Trial], None, None]:
-        plans = (
-            replace(self.plan(graph), repeat=attempt) for graph in graphs for attempt in range(self.attempts)
-        )
+        plans = (replace(self.plan(graph), repeat=attempt) for graph in graphs for attempt in range(self.attempts))
         with contextlib.closing(self.lab.as_they_end(plans)) as trials:
             for index, trial in trials:
                 yield index // self.attempts, trial
@@ -79,9 +73,4 @@ class Oracle:
 def command_plan(graph: Graph, command: Sequence[str], purpose: str) -> Plan:
     """The graph's path goes where the command has {}, or else last."""
     words = command if any("{}" in word for word in command) else [*command, "{}"]
-    return Plan(
-        graph,
-        Settings(device="CPU"),
-        purpose,
-        command=[word.replace("{}", str(graph.path)) for word in words],
-    )
+    return Plan(graph, Settings(device="CPU"), purpose, command=[word.replace("{}", str(graph.path)) for word in words])

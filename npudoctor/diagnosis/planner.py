@@ -59,9 +59,7 @@ class Planner:
         plan = _reference_plan(graph, settings, feeds)
         with self._lock:
             if plan.key not in self._references:
-                trial = self.lab.run(
-                    replace(plan, judge=lambda _, got: outputs.extend(got), quick=graph.nodes < 100)
-                )
+                trial = self.lab.run(replace(plan, judge=lambda _, got: outputs.extend(got), quick=graph.nodes < 100))
                 self._references[plan.key] = outputs if trial.passed else trial
             return self._references[plan.key]
 

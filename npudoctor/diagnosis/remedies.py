@@ -68,10 +68,7 @@ class Remedies:
         case, proofs, screened = self.case, [], []
         for candidate in candidates:
             experiment = Experiment(
-                name=candidate.name,
-                settings=candidate.changes,
-                informs=not candidate.route,
-                is_pair=candidate.is_pair,
+                name=candidate.name, settings=candidate.changes, informs=not candidate.route, is_pair=candidate.is_pair
             )
             settings = case.settings.changed(candidate.changes)
             try:
@@ -85,9 +82,7 @@ class Remedies:
                 and small.nodes < case.failure.nodes
                 and (small is case.cut or case.blocks != case.settings.blocks)
             ):
-                screened.append(
-                    (candidate, experiment, case.oracle.plan(small, settings, f"Trying {candidate.name}"))
-                )
+                screened.append((candidate, experiment, case.oracle.plan(small, settings, f"Trying {candidate.name}")))
             elif small:
                 proofs.append(self._proof(candidate, experiment))
         for index, trial in case.lab.as_they_end(plan for _, _, plan in screened):
@@ -97,9 +92,7 @@ class Remedies:
     def passes(self, name: str, changes: experiments.Changes) -> bool:
         """Screens one more change, for a bisection; `prove` still has to be called on the best."""
         case, settings = self.case, self.case.settings.changed(changes)
-        small = (
-            case.short(settings) if Candidate(name, changes, None).changes_graph or not case.cut else case.cut
-        )
+        small = case.short(settings) if Candidate(name, changes, None).changes_graph or not case.cut else case.cut
         return case.lab.run(case.oracle.plan(small, settings, f"Trying {name}")).passed
 
     def proof_of(self, candidate: Candidate) -> Proof:
@@ -109,11 +102,7 @@ class Remedies:
 
     def _proof(self, candidate: Candidate, experiment: Experiment) -> Proof:
         settings = self.case.settings.changed(candidate.changes)
-        found = (
-            advice.workaround(candidate.changes, candidate.route, bool(self.case.net))
-            if candidate.route
-            else None
-        )
+        found = advice.workaround(candidate.changes, candidate.route, bool(self.case.net)) if candidate.route else None
         return Proof(experiment, found, self.case.whole(settings), settings)
 
 

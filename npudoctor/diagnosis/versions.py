@@ -39,9 +39,7 @@ def edge(outwards: Sequence[str], test: Callable[[str], Result]) -> tuple[str | 
 
 def bisect_releases(case: Case) -> None:
     if not (current := releases.openvino_release(case.settings)):
-        case.findings.not_tested.append(
-            "Other releases: this provider is not built on a known OpenVINO release."
-        )
+        case.findings.not_tested.append("Other releases: this provider is not built on a known OpenVINO release.")
         return
     found = case.findings.releases = Releases(tried={current: "same"})
     older, newer = _around(current, case.settings)
@@ -49,9 +47,7 @@ def bisect_releases(case: Case) -> None:
     found.first_bad, found.last_good = _edge_of(case, found, older)
     found.first_bad, found.last_bad = found.first_bad or current, found.last_bad or current
     before = (
-        f"{found.last_good} is the last good one"
-        if found.last_good
-        else "no older one that could be tried is good"
+        f"{found.last_good} is the last good one" if found.last_good else "no older one that could be tried is good"
     )
     after = (
         f"{found.first_fixed} is the first fixed one"
@@ -75,18 +71,12 @@ def try_older_releases(planner: Planner, graph: Graph, settings: Settings, findi
                 f"It fails with OpenVINO {name}, which your own program may carry. {in_words(trial)}"
             )
             findings.next_steps.append(f"To diagnose that, run again with --openvino {name}.")
-    findings.notes.append(
-        f"It passes with OpenVINO {', '.join(n for n, r in found.tried.items() if r == 'passes')}."
-    )
+    findings.notes.append(f"It passes with OpenVINO {', '.join(n for n, r in found.tried.items() if r == 'passes')}.")
 
 
 def _around(current: str, settings: Settings) -> tuple[list[str], list[str]]:
     """The older releases and the newer ones, each nearest first."""
-    names = [
-        n
-        for n in releases.published_releases(settings)
-        if not settings.offline or Version(n) >= _FIRST_OFFLINE
-    ]
+    names = [n for n in releases.published_releases(settings) if not settings.offline or Version(n) >= _FIRST_OFFLINE]
     here = Version(current)
     return [n for n in reversed(names) if Version(n) < here], [n for n in names if Version(n) > here]
 
@@ -100,16 +90,12 @@ def _edge_of(case: Case, found: Releases, names: list[str]) -> tuple[str | None,
 
     def on_cut(name: str) -> Result:
         settings = case.settings.changed(_to(name))
-        trial = case.lab.run(
-            case.oracle.plan(case.cut or case.short(case.settings), settings, f"OpenVINO {name}")
-        )
+        trial = case.lab.run(case.oracle.plan(case.cut or case.short(case.settings), settings, f"OpenVINO {name}"))
         found.tried[name] = result_of(trial, case.failure)
         return found.tried[name]
 
     def on_whole(name: str) -> Result:
-        experiment = Experiment(
-            name=f"OpenVINO {name}", settings={"openvino": name}, on_cut=found.tried.get(name)
-        )
+        experiment = Experiment(name=f"OpenVINO {name}", settings={"openvino": name}, on_cut=found.tried.get(name))
         case.findings.experiments.append(experiment)
         way = advice.workaround({"openvino": name}, "release", bool(case.net))
         settings = case.settings.changed(_to(name))

@@ -34,9 +34,7 @@ class App:
         legacy = any(re.match(r"(lib)?onnxruntime_providers_openvino\.", name) for name in self.libraries)
         if legacy and self.onnxruntime and Version(self.onnxruntime) < _FIRST_WITHOUT_FORCED_DRIVER:
             return f"ONNX Runtime {self.onnxruntime} asks for it"
-        return (
-            None if any("npu_compiler" in name for name in self.libraries) else "it carries no NPU compiler"
-        )
+        return None if any("npu_compiler" in name for name in self.libraries) else "it carries no NPU compiler"
 
     def _version(self, stem: str) -> str | None:
         versions = (v for name, v in self.libraries.items() if re.match(rf"(lib)?{stem}\.(dll|so)", name))
@@ -48,12 +46,9 @@ def read_app(path: Path) -> App:
         raise InputError(f"--app: there is no {path}. Name the program, such as katago.exe, or its folder.")
     folder = path if path.is_dir() else path.parent
     files = sorted(file for place in (folder, folder / "lib") if place.is_dir() for file in place.iterdir())
-    libraries = {
-        f.name.lower(): library_version(f) for f in files if _LIBRARY.fullmatch(f.name) and f.is_file()
-    }
+    libraries = {f.name.lower(): library_version(f) for f in files if _LIBRARY.fullmatch(f.name) and f.is_file()}
     program = next(
-        (f for f in (path, *files) if f.is_file() and re.fullmatch(r"katago[\w-]*(\.exe)?", f.name, re.I)),
-        None,
+        (f for f in (path, *files) if f.is_file() and re.fullmatch(r"katago[\w-]*(\.exe)?", f.name, re.I)), None
     )
     app = App(folder, libraries, _mentions(program, b"onnxPadBatch") if program else None)
     if not app.openvino:
@@ -93,10 +88,7 @@ def differences(first: App, second: App) -> list[str]:
             changes.setdefault(f"{state(first, name)} against {state(second, name)}", []).append(name)
     if first.pads_batches != second.pads_batches and None not in (first.pads_batches, second.pads_batches):
         changes[f"only the {'first' if first.pads_batches else 'second'} has it"] = ["batch padding"]
-    return [
-        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {how}"
-        for how, names in changes.items()
-    ]
+    return [f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {how}" for how, names in changes.items()]
 
 
 def nearby_katago(model_files: list[Path]) -> Path | None:

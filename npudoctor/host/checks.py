@@ -21,9 +21,7 @@ else:
 __all__ = ["inspect", "machine_checks", "relevant_variables", "runtime_checks"]
 
 # Each of these installs the `onnxruntime` package, over any other.
-_ONNXRUNTIME_WHEELS = re.compile(
-    r"onnxruntime(-(openvino|gpu|directml|qnn|migraphx|rocm|vitisai|webgpu|training))?"
-)
+_ONNXRUNTIME_WHEELS = re.compile(r"onnxruntime(-(openvino|gpu|directml|qnn|migraphx|rocm|vitisai|webgpu|training))?")
 _ALLOWED_VARIABLES = re.compile(
     r"OV_NPU_LOG_LEVEL|ORT_OPENVINO_NPU_COMPILER_TYPE|ZE_INTEL_NPU_(LOGLEVEL|CACHE_DIR|PLATFORM_OVERRIDE)|ZE_AFFINITY_MASK"
     r"|ZE_ENABLE_ALT_DRIVERS|INTEL_OPENVINO_DIR|OPENVINO_LIB_PATHS|LD_LIBRARY_PATH|LD_PRELOAD|OMP_NUM_THREADS"
@@ -101,12 +99,8 @@ def runtime_checks(machine: Machine, described: Mapping[str, Outcome]) -> list[C
         checks.append(Check(title, "ok", f"{outcome.info[runtime]}, with {offered}"))
         npu = next((facts for name, facts in outcome.info["devices"].items() if name.startswith("NPU")), None)
         if runtime == "openvino" and npu is not None:
-            checks.append(
-                Check("NPU in OpenVINO", "ok", ", ".join(f"{key} {value}" for key, value in npu.items()))
-            )
+            checks.append(Check("NPU in OpenVINO", "ok", ", ".join(f"{key} {value}" for key, value in npu.items())))
         elif runtime == "openvino" and machine.npu_id:
             fix = "Mend the failed lines above; if there are none, reinstall the NPU driver"
-            checks.append(
-                Check("NPU in OpenVINO", "failed", "the NPU is there, but OpenVINO does not reach it", fix)
-            )
+            checks.append(Check("NPU in OpenVINO", "failed", "the NPU is there, but OpenVINO does not reach it", fix))
     return checks

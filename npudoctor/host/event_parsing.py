@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 from msgspec import Struct
 
 _KERNEL_LINE = re.compile(
-    r"Job timeout detected|Recovery triggered by|Recovering the [NV]PU|Engine reset failed|Failed to (request|boot the) firmware|Incompatible FW"
+    r"Job timeout detected|Recovery triggered by|Recovering the [NV]PU|Engine reset failed"
+    r"|Failed to (request|boot the) firmware|Incompatible FW"
 )
 _REPORT_FIELDS = {"Bucket": 0, "EventName": 2, "P1": 5, "AttachedFiles": 15, "ReportId": 19}
 _CRASH_FIELDS = {"AppName": 0, "ModuleName": 3, "ExceptionCode": 6}
@@ -53,9 +54,7 @@ def parse_windows_events(xml: str) -> list[Event]:
             crash = _fields(root, _CRASH_FIELDS)
             text = f"{crash['AppName']} crashed in {crash['ModuleName']} with {crash['ExceptionCode']}"
             events[created + text] = Event(time=time, source="application", text=text)
-        elif (report := _fields(root, _REPORT_FIELDS))["EventName"] == "LiveKernelEvent" and report[
-            "P1"
-        ] == "141":
+        elif (report := _fields(root, _REPORT_FIELDS))["EventName"] == "LiveKernelEvent" and report["P1"] == "141":
             dump = re.search(r"WATCHDOG-(\d{8}-\d{4})\.dmp", report["AttachedFiles"], re.I)
             event = _engine_timeout(report["Bucket"], time, dump[1] if dump else None)
             known = events.setdefault(dump[1] if dump else report["ReportId"] or created, event)
@@ -74,9 +73,7 @@ def _fields(root: ElementTree.Element, positions: dict[str, int]) -> dict[str, s
 
 def _engine_timeout(bucket: str, logged: float, dump_stamp: str | None) -> Event:
     event = Event(
-        time=logged,
-        source="unknown",
-        text=f"LiveKernelEvent 141, an engine timeout: {bucket or 'no driver named'}",
+        time=logged, source="unknown", text=f"LiveKernelEvent 141, an engine timeout: {bucket or 'no driver named'}"
     )
     if dump_stamp:  # local time, to the minute
         event.time, event.precision = datetime.strptime(dump_stamp, "%Y%m%d-%H%M").timestamp(), 60
@@ -91,9 +88,7 @@ def tie_to_trials(events: Sequence[Event], spans: Sequence[tuple[int, float, flo
     """Keeps the events that fall in a trial. Each span is its id, start, end, and whether it failed."""
     tied = []
     for event in events:
-        near = [
-            s for s in spans if s[1] < event.time + event.precision and event.time <= s[2] + _LOGGING_DELAY
-        ]
+        near = [s for s in spans if s[1] < event.time + event.precision and event.time <= s[2] + _LOGGING_DELAY]
         if near:
             event.trial = max(near, key=lambda span: (span[3], event.time <= span[2], span[1]))[0]
             tied.append(event)

@@ -12,12 +12,8 @@ def system_events(since: float) -> list[Event] | None:
     """None if this user cannot read them."""
     if sys.platform == "win32":
         age = int((time.time() - since + 60) * 1000)
-        query = (
-            f"/q:*[System[(EventID=1000 or EventID=1001) and TimeCreated[timediff(@SystemTime) <= {age}]]]"
-        )
-        xml = _output(
-            "wevtutil", "qe", "Application", query, "/f:xml", "/uni:true", "/rd:true", "/c:500", "/e:Events"
-        )
+        query = f"/q:*[System[(EventID=1000 or EventID=1001) and TimeCreated[timediff(@SystemTime) <= {age}]]]"
+        xml = _output("wevtutil", "qe", "Application", query, "/f:xml", "/uni:true", "/rd:true", "/c:500", "/e:Events")
         return parse_windows_events(xml) if xml else None
     journal = "journalctl", "--quiet", "--no-pager", "--output=short-iso", "--lines=5000", "_TRANSPORT=kernel"
     log = _output(*journal) or _output("dmesg", "--time-format=iso")

@@ -55,9 +55,7 @@ def _value(text: str, place: str) -> str:
     elif quoted := _QUOTED.fullmatch(text):
         value = re.sub(r"\\(.)", r"\1", quoted[1])
     else:
-        raise InputError(
-            f"{place}: the quotes do not close, or more than a comment follows them. Mend that line."
-        )
+        raise InputError(f"{place}: the quotes do not close, or more than a comment follows them. Mend that line.")
     if not value:
         raise InputError(f"{place}: the key has no value. Give it one, or delete the line.")
     return value

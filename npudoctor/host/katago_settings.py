@@ -22,13 +22,7 @@ _OPTIONS = ("CacheDir", "Precision", "NumStreams", "NumOfThreads", "ModelPriorit
 _KEYS = [
     *(f"onnxOpenVINO{option}" for option in (*_OPTIONS, "DeviceType")),
     *("onnxProvider", "onnxDeviceToUse", "onnxSkipScale8", "onnxTransformerNHWC", "onnxPadBatch"),
-    *(
-        "requireMaxBoardSize",
-        "gtpForceMaxNNSize",
-        "nnMaxBatchSize",
-        "numSearchThreads",
-        "maxBoardSizeForNNBuffer",
-    ),
+    *("requireMaxBoardSize", "gtpForceMaxNNSize", "nnMaxBatchSize", "numSearchThreads", "maxBoardSizeForNNBuffer"),
 ]
 _KEY_FAMILIES = re.compile(
     rf"onnxOpenVINODeviceTypeThread\d+|onnxOpenVINODeviceConfig_(NPU|GPU|CPU)_({'|'.join(_OPTIONS)})"
@@ -61,15 +55,11 @@ class _Config:
     def number(self, low: int, high: int, *keys: str) -> int | None:
         text = self.text(*keys)
         if text is not None and not (re.fullmatch(r"-?[0-9]{1,9}", text) and low <= int(text) <= high):
-            raise InputError(
-                f"In the config, {self.first(*keys)} must be from {low} to {high}, not {text[:40]!r}."
-            )
+            raise InputError(f"In the config, {self.first(*keys)} must be from {low} to {high}, not {text[:40]!r}.")
         return None if text is None else int(text)
 
 
-def implied_settings(
-    values: dict[str, str], subcommand: str = "gtp", pads_batches: bool | None = None
-) -> Implied:
+def implied_settings(values: dict[str, str], subcommand: str = "gtp", pads_batches: bool | None = None) -> Implied:
     """`pads_batches`: whether this KataGo is 1.18 or later; None if that is not known."""
     config, implied = _Config(values), Implied()
     _device(config, implied)
@@ -79,15 +69,9 @@ def implied_settings(
         near = difflib.get_close_matches(key.lower(), [known.lower() for known in _KEYS], 1, 0.8)
         meant = next((known for known in _KEYS if [known.lower()] == near), None)
         misspelt = meant and meant.lower() == key.lower()
-        if (
-            key not in _KEYS
-            and not _KEY_FAMILIES.fullmatch(key)
-            and (key.lower().startswith("onnx") or misspelt)
-        ):
+        if key not in _KEYS and not _KEY_FAMILIES.fullmatch(key) and (key.lower().startswith("onnx") or misspelt):
             hint = f" Did you mean {meant}?" if meant else ""
-            implied.warnings.append(
-                f"The config's {key} does nothing: no released KataGo has that key.{hint}"
-            )
+            implied.warnings.append(f"The config's {key} does nothing: no released KataGo has that key.{hint}")
     return implied
 
 
@@ -100,26 +84,17 @@ def _device(config: _Config, implied: Implied) -> None:
         provider = "cpu"
     if provider != "openvino":
         if provider not in _PROVIDERS:
-            raise InputError(
-                f"In the config, onnxProvider must be openvino or one of: {', '.join(_PROVIDERS)}."
-            )
+            raise InputError(f"In the config, onnxProvider must be openvino or one of: {', '.join(_PROVIDERS)}.")
         device, name = _PROVIDERS[provider]
         implied.changes |= {"device": device, "runtime": "onnxruntime", "provider": name}
         if idle := [key for key in config.values if key.startswith("onnxOpenVINO")]:
-            implied.warnings.append(
-                f"With onnxProvider = {provider}, these keys do nothing: {', '.join(idle)}."
-            )
+            implied.warnings.append(f"With onnxProvider = {provider}, these keys do nothing: {', '.join(idle)}.")
         return
     device = (config.text("onnxOpenVINODeviceTypeThread0", "onnxOpenVINODeviceType") or "GPU").upper()
     if named := re.fullmatch(r"(?:AUTO|MULTI|HETERO):(\w+).*", device):
-        implied.warnings.append(
-            f"The config's device {device} can fall back silently; only {named[1]} is tested."
-        )
+        implied.warnings.append(f"The config's device {device} can fall back silently; only {named[1]} is tested.")
         device = named[1]
-    index = (
-        config.number(-1, 64, "onnxDeviceToUseModel0Thread0", "onnxDeviceToUseThread0", "onnxDeviceToUse")
-        or 0
-    )
+    index = config.number(-1, 64, "onnxDeviceToUseModel0Thread0", "onnxDeviceToUseThread0", "onnxDeviceToUse") or 0
     implied.changes["device"] = f"{device}.{index}" if index > 0 and "." not in device else device
 
     def option(name: str) -> str | None:
@@ -129,17 +104,13 @@ def _device(config: _Config, implied: Implied) -> None:
         implied.changes |= {} if device.startswith("NPU") else {"NUM_STREAMS": streams}
     if (option("Precision") or "").upper() == "FP32" or config.values.get("useFP16", "").lower() == "false":
         if device.startswith("NPU"):
-            implied.warnings.append(
-                "The config asks for FP32, which the NPU lacks; KataGo 1.18 refuses that."
-            )
+            implied.warnings.append("The config asks for FP32, which the NPU lacks; KataGo 1.18 refuses that.")
         else:
             implied.changes["INFERENCE_PRECISION_HINT"] = "f32"
     if config.values.get("useFP16", "").lower() == "true":
         implied.warnings.append("KataGo's ONNX backend refuses useFP16 = true. Delete that line.")
     if option("CacheDir"):
-        implied.notes.append(
-            "The config's cache folder was bypassed. If only KataGo fails, empty that folder."
-        )
+        implied.notes.append("The config's cache folder was bypassed. If only KataGo fails, empty that folder.")
 
 
 def _graph(config: _Config, subcommand: str, implied: Implied) -> None:
@@ -148,9 +119,7 @@ def _graph(config: _Config, subcommand: str, implied: Implied) -> None:
     implied.changes["masked"] = bool(forced or subcommand == "analysis") if exact is None else not exact
     either = "maxBoardSizeForNNBuffer0", "maxBoardSizeForNNBuffer"
     sides = [
-        config.number(
-            2, MAX_BOARD, f"maxBoard{axis}SizeForNNBuffer0", f"maxBoard{axis}SizeForNNBuffer", *either
-        )
+        config.number(2, MAX_BOARD, f"maxBoard{axis}SizeForNNBuffer0", f"maxBoard{axis}SizeForNNBuffer", *either)
         or (None if forced else config.number(2, MAX_BOARD, f"defaultBoard{axis}Size", "defaultBoardSize"))
         for axis in "XY"
     ]
@@ -165,16 +134,11 @@ def _graph(config: _Config, subcommand: str, implied: Implied) -> None:
 def _batch(config: _Config, subcommand: str, pads_batches: bool | None, implied: Implied) -> None:
     stated = config.number(1, MAX_BATCH, "nnMaxBatchSize")
     if stated and subcommand == "benchmark":
-        implied.warnings.append(
-            "`katago benchmark` ignores nnMaxBatchSize; it has -fixed-batch-size for that."
-        )
+        implied.warnings.append("`katago benchmark` ignores nnMaxBatchSize; it has -fixed-batch-size for that.")
         stated = None
     threads = config.number(1, MAX_BATCH, "numSearchThreads") or 1
     if (config.text("onnxPadBatch") or "auto").lower() == "auto":
-        pads = (
-            implied.changes["device"].startswith("NPU")
-            or implied.changes.get("provider") == "DmlExecutionProvider"
-        )
+        pads = implied.changes["device"].startswith("NPU") or implied.changes.get("provider") == "DmlExecutionProvider"
     else:
         pads = bool(config.flag("onnxPadBatch"))
     padded = stated or max(2, math.ceil(threads / 2))

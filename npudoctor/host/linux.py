@@ -40,25 +40,18 @@ def _module(root: Path, device: Path) -> Check:
         return Check("Kernel module", "failed", "intel_vpu is not loaded", "sudo modprobe intel_vpu")
     if not (device / "driver").exists():
         return Check(
-            "Kernel module",
-            "failed",
-            "intel_vpu is loaded, but has not taken the device",
-            "sudo dmesg | grep -i vpu",
+            "Kernel module", "failed", "intel_vpu is loaded, but has not taken the device", "sudo dmesg | grep -i vpu"
         )
     return Check("Kernel module", "ok", f"intel_vpu {_read(root / 'sys/module/intel_vpu/version')}".strip())
 
 
 def _firmware(root: Path, number: str) -> Check:
     pattern = f"intel/vpu/vpu_{_FIRMWARE[NPUS[number][1]]}*"
-    if files := [
-        file for folder in ("lib/firmware/updates", "lib/firmware") for file in (root / folder).glob(pattern)
-    ]:
+    if files := [file for folder in ("lib/firmware/updates", "lib/firmware") for file in (root / folder).glob(pattern)]:
         return Check("Firmware", "ok", files[0].name)
     # A container sees the device, but not the host's firmware.
     status: Status = "warning" if any(root.glob("dev/accel/accel*")) else "failed"
-    return Check(
-        "Firmware", status, f"no /lib/firmware/{pattern}", f"sudo dpkg -i intel-fw-npu_*.deb, {_RELEASES}"
-    )
+    return Check("Firmware", status, f"no /lib/firmware/{pattern}", f"sudo dpkg -i intel-fw-npu_*.deb, {_RELEASES}")
 
 
 def _node(root: Path) -> Check:
@@ -86,9 +79,7 @@ def _libraries(root: Path) -> list[Check]:
         if not found:
             return Check(title, "failed", "not installed", package)
         if len(found) > 1:
-            return Check(
-                title, "warning", f"several copies: {', '.join(map(str, found))}", "Remove all but the newest"
-            )
+            return Check(title, "warning", f"several copies: {', '.join(map(str, found))}", "Remove all but the newest")
         return Check(title, "ok", found[0].name)
 
     current, old = copies("libze_intel_npu.so.1"), copies("libze_intel_vpu.so.1")

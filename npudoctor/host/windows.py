@@ -22,18 +22,14 @@ def inspect() -> Machine:
     cpu = _value(r"HARDWARE\DESCRIPTION\System\CentralProcessor\0", "ProcessorNameString")
     machine = Machine(f"Windows {11 if build >= _FIRST_WINDOWS_11_BUILD else 10} build {build}{wine}", cpu)
     devices = (
-        name
-        for name in _subkeys(_PCI)
-        if name.upper().startswith("VEN_8086&DEV_") and name[13:17].upper() in NPUS
+        name for name in _subkeys(_PCI) if name.upper().startswith("VEN_8086&DEV_") and name[13:17].upper() in NPUS
     )
     for device in devices:
         for instance in _subkeys(rf"{_PCI}\{device}"):
             if (problem := _problem_code(rf"PCI\{device}\{instance}")) is not None:
                 driver_key = _value(rf"{_PCI}\{device}\{instance}", "Driver")
                 machine.npu_id = device[13:17].upper()
-                machine.driver = _value(
-                    rf"SYSTEM\CurrentControlSet\Control\Class\{driver_key}", "DriverVersion"
-                )
+                machine.driver = _value(rf"SYSTEM\CurrentControlSet\Control\Class\{driver_key}", "DriverVersion")
                 loader = Path(os.environ.get("SYSTEMROOT", ""), "System32", "ze_loader.dll")
                 machine.checks = driver_checks(problem, machine.driver, loader)
     machine.checks.append(stray_libraries(os.environ.get("PATH", "").split(os.pathsep)))

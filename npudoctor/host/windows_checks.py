@@ -24,10 +24,7 @@ _SUPPORTED = {
 _PROBLEMS = {
     10: ("it cannot start", f"Restart the computer. If that fails: {GET_DRIVER}"),
     14: ("it needs a restart", "Restart the computer"),
-    22: (
-        "it is disabled",
-        "In Device Manager (devmgmt.msc), right-click Intel(R) AI Boost and choose Enable device",
-    ),
+    22: ("it is disabled", "In Device Manager (devmgmt.msc), right-click Intel(R) AI Boost and choose Enable device"),
     28: ("it has no driver", GET_DRIVER),
     43: ("Windows stopped it after a fault", "Restart the computer"),
 }
@@ -57,15 +54,10 @@ def driver_fit(driver: str, openvino: str) -> Check | None:
     if reached and Version(reached[-1]).release[:2] >= Version(openvino).release[:2]:
         return Check(name, "ok", f"driver {build[1]} supports OpenVINO {reached[-1]}, and this is {openvino}")
     if int(build[1]) > max(_SUPPORTED):
-        return Check(
-            name, "ok", f"driver {build[1]} is newer than any that npudoctor knows; the fit was not checked"
-        )
+        return Check(name, "ok", f"driver {build[1]} is newer than any that npudoctor knows; the fit was not checked")
     made_for = reached[-1] if reached else f"releases before {_SUPPORTED[min(_SUPPORTED)]}"
     return Check(
-        name,
-        "warning",
-        f"driver {build[1]} was made for OpenVINO {made_for}, and this is {openvino}",
-        GET_DRIVER,
+        name, "warning", f"driver {build[1]} was made for OpenVINO {made_for}, and this is {openvino}", GET_DRIVER
     )
 
 
@@ -74,5 +66,8 @@ def stray_libraries(path_folders: Sequence[str]) -> Check:
     found = [f"{file} ({library_version(file) or 'no version'})" for file in files if os.path.isfile(file)]  # noqa: PTH113
     if not found:
         return Check("OpenVINO on PATH", "ok", "none")
-    fix = "A program may load it in place of its own. Unless it must, edit PATH: rundll32 sysdm.cpl,EditEnvironmentVariables"
+    fix = (
+        "A program may load it in place of its own. Unless it must, edit PATH: "
+        "rundll32 sysdm.cpl,EditEnvironmentVariables"
+    )
     return Check("OpenVINO on PATH", "warning", "; ".join(found), fix)

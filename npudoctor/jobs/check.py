@@ -49,9 +49,7 @@ def check(
     folder = Path(out or default_folder(str(model)))
     with session("check", folder, files, options or Options(), progress or Progress(), show) as current:
         current.lab.probes.prepare(request.settings.without_graph())
-        _Check(current, current.load(model), request, Path(inputs) if inputs else None).run(
-            diagnose, try_versions
-        )
+        _Check(current, current.load(model), request, Path(inputs) if inputs else None).run(diagnose, try_versions)
     return current.report
 
 
@@ -75,9 +73,7 @@ class _Check:
         if request.other and trial.verdict != "unavailable":
             trial = self._compare_apps(trial)
         if trial.verdict == "unavailable":
-            report.next_steps += [
-                match.next_step for match in recognise(trial.reason)[:1] if self.settings.offline
-            ]
+            report.next_steps += [match.next_step for match in recognise(trial.reason)[:1] if self.settings.offline]
             return
         self._say_what_was_left(trial)
         if trial.passed and diagnose and not self._has_inputs:
@@ -91,11 +87,7 @@ class _Check:
             self._after_pass(diagnose, try_versions)
 
     def _with_batch(self, settings: Settings) -> Settings:
-        return (
-            settings.changed({"batch": settings.batch or 1})
-            if isinstance(self.model, KataGoModel)
-            else settings
-        )
+        return settings.changed({"batch": settings.batch or 1}) if isinstance(self.model, KataGoModel) else settings
 
     def _plan(self, settings: Settings, purpose: str = "The whole model") -> Plan:
         return self.planner.whole(self.model.graph(settings, self.lab.store), settings, purpose)
@@ -118,9 +110,7 @@ class _Check:
             f"The first build: {first.verdict}; the second: {second.verdict}. What differs: {differing}."
         )
         runs = [(first, self.settings, app), (second, settings, other.app)]
-        (trial, self.settings, _), (good, good_settings, good_app) = sorted(
-            runs, key=lambda run: not run[0].failed
-        )
+        (trial, self.settings, _), (good, good_settings, good_app) = sorted(runs, key=lambda run: not run[0].failed)
         if trial.failed and good.passed:
             summary = f"Use the build in {good_app.folder}, whose OpenVINO {good_app.openvino} passes"
             found = Workaround(summary=summary, route="release", settings={"openvino": good_app.openvino})
@@ -132,16 +122,12 @@ class _Check:
         report, settings = self.report, self.settings
         graph = self.model.draft(settings).proto.graph
         if settings.offline:
-            report.not_tested.append(
-                "Loading and inference: an offline compile uses no device, driver or firmware."
-            )
+            report.not_tested.append("Loading and inference: an offline compile uses no device, driver or firmware.")
         elif reason := why_not_fed(graph, settings):
             report.not_tested.append(f"Loading and inference: {reason}.")
         elif shapes.open_dimensions(graph) and not self._has_inputs:
             chosen = describe_changes(shapes.concrete_shapes(graph, settings))
-            report.notes.append(
-                f"Dynamic dimensions were given sizes to infer with: {chosen}. --shape sets others."
-            )
+            report.notes.append(f"Dynamic dimensions were given sizes to infer with: {chosen}. --shape sets others.")
         if "not_compared" in trial.info:
             report.not_tested.append(
                 f"Whether the outputs are right: the CPU gave no reference ({trial.info['not_compared']})."
@@ -157,7 +143,8 @@ class _Check:
                 else "To test that, add --app PROGRAM"
             )
             report.not_tested.append(
-                f"Your own program's OpenVINO, which may not be this one ({report.ran_on['openvino']}). {how}, or --try-versions."
+                f"Your own program's OpenVINO, which may not be this one ({report.ran_on['openvino']}). "
+                f"{how}, or --try-versions."
             )
         if diagnose:
             check_headroom(self.planner, self.model, self.settings, report)
@@ -173,7 +160,8 @@ class _Check:
         case = Case(self.model, self.settings, trial, self.planner, report)
         if trial.verdict == "timeout":
             report.next_steps.append(
-                f"Slow is not stuck: give it longer with --timeout {4 * trial.seconds:.0f} --budget {12 * trial.seconds:.0f}."
+                f"Slow is not stuck: give it longer with --timeout {4 * trial.seconds:.0f} --budget "
+                f"{12 * trial.seconds:.0f}."
             )
         elif trial.verdict == "out-of-memory":
             report.next_steps.append("Close other programs; --memory sets npudoctor's own cap.")
@@ -195,6 +183,4 @@ class _Check:
                     else "Without --no-diagnose, npudoctor looks for the cause and a workaround."
                 )
             if not try_versions and "openvino" in report.ran_on:
-                report.next_steps.append(
-                    "--try-versions finds the OpenVINO releases that work; it downloads them."
-                )
+                report.next_steps.append("--try-versions finds the OpenVINO releases that work; it downloads them.")

@@ -25,9 +25,7 @@ def explain(source: str) -> tuple[Explanation, Report | None]:
     report, log = read_bundle(Path(source))
     found = explain_log("\n".join([log, *(report.failure.lines if report.failure else [])]))
     found.settings |= {
-        key: describe_changes({"": value})[1:]
-        for key, value in report.settings.items()
-        if value not in (None, {})
+        key: describe_changes({"": value})[1:] for key, value in report.settings.items() if value not in (None, {})
     }
     if report.failure:
         steps = [workaround.summary for workaround in report.workarounds if workaround.verified]
@@ -35,9 +33,5 @@ def explain(source: str) -> tuple[Explanation, Report | None]:
         found.cause = " ".join([report.failure.summary, *report.causes])
         found.next_step = next(iter(steps), found.next_step)
     elif report.verdict == "pass":
-        found.known, found.cause, found.next_step = (
-            True,
-            "Nothing failed in this run.",
-            "See what it did not test.",
-        )
+        found.known, found.cause, found.next_step = (True, "Nothing failed in this run.", "See what it did not test.")
     return found, report

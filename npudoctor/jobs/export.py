@@ -23,13 +23,9 @@ def export(source: str, settings: Settings, path: Path, progress: Progress) -> s
 
 def guard_target(path: Path, inputs: Iterable[Path]) -> None:
     if path.is_dir() or not path.absolute().parent.is_dir():
-        raise InputError(
-            f"Cannot write {path}: it is a folder, or its folder does not exist. Choose another with -o."
-        )
+        raise InputError(f"Cannot write {path}: it is a folder, or its folder does not exist. Choose another with -o.")
     targets = [
-        file
-        for file in (path, path.with_name(path.name + ".data"), path.with_suffix(".passing.onnx"))
-        if file.exists()
+        file for file in (path, path.with_name(path.name + ".data"), path.with_suffix(".passing.onnx")) if file.exists()
     ]
     if any(given.exists() and given.samefile(target) for given in inputs for target in targets):
         raise InputError(f"Writing {path} would overwrite the model itself. Choose another name with -o.")

@@ -24,11 +24,7 @@ def measurement(name: str, model: str, shown: dict[str, Any], plan: Plan, trial:
     if "accuracy" in trial.info:
         row.accuracy = msgspec.convert(trial.info["accuracy"], Accuracy)
     if latencies := trial.info.get("latencies"):
-        batch = (
-            next((len(array) for array in plan.feeds[0].values() if array.ndim), 1)
-            if plan.settings.batch
-            else 1
-        )
+        batch = next((len(array) for array in plan.feeds[0].values() if array.ndim), 1) if plan.settings.batch else 1
         typical = median(latencies)
         row.latency_ms, row.per_second = round(1000 * typical, 4), round(batch / typical, 2)
         row.spread = round((max(latencies) - min(latencies)) / typical, 3)

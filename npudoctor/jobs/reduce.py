@@ -62,18 +62,14 @@ def reduce(
         if command:
             report.ran_on = {"target": "your --check command"}
         if trial.passed:
-            report.advice.append(
-                f"The model does not fail, in {count(tries, 'run')}, so there is nothing to reduce."
-            )
+            report.advice.append(f"The model does not fail, in {count(tries, 'run')}, so there is nothing to reduce.")
         elif trial.failed:
             progress.finding(in_words(trial))
             case = Case(model, settings, trial, planner, report)
             case.oracle = Oracle(planner, settings, trial, command)
             if tries > 1:
                 case.oracle.expect_flakiness()
-                report.warnings.append(
-                    f"The failure is flaky: it showed only in run {tries} of the whole model."
-                )
+                report.warnings.append(f"The failure is flaky: it showed only in run {tries} of the whole model.")
             _reduce(case, path)
             report.advice += _about(report, path)
     return current.report
@@ -86,9 +82,7 @@ def _reduce(case: Case, path: Path) -> None:
         reduction.remove_nodes()
         reduction.polish()
         return
-    case.findings.warnings.append(
-        "The run's time was up, so this is the best so far. A larger --budget goes further."
-    )
+    case.findings.warnings.append("The run's time was up, so this is the best so far. A larger --budget goes further.")
 
 
 def _about(report: Report, path: Path) -> list[str]:

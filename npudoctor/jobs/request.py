@@ -38,14 +38,10 @@ def resolve(
     values = read_config(configs, overrides) if configs or overrides else None
     programs: list[App | None] = [*map(read_app, apps)]
     first, *second = [_resolve(given, values, subcommand, app) for app in programs or [None]]
-    return Request(
-        first.settings, first.warnings, first.notes, first.not_tested, first.app, next(iter(second), None)
-    )
+    return Request(first.settings, first.warnings, first.notes, first.not_tested, first.app, next(iter(second), None))
 
 
-def _resolve(
-    given: Mapping[str, Any], values: dict[str, str] | None, subcommand: str, app: App | None
-) -> Request:
+def _resolve(given: Mapping[str, Any], values: dict[str, str] | None, subcommand: str, app: App | None) -> Request:
     pads = app.pads_batches if app else None
     implied = Implied() if values is None else implied_settings(values, subcommand, pads)
     given = dict(given)
@@ -55,9 +51,7 @@ def _resolve(
         given.setdefault("runtime", "onnxruntime")
     if beaten := {key: value for key, value in implied.changes.items() if given.get(key, value) != value}:
         ours = describe_changes({key: given[key] for key in beaten})
-        implied.warnings.append(
-            f"The options win over the config: {ours} in place of {describe_changes(beaten)}."
-        )
+        implied.warnings.append(f"The options win over the config: {ours} in place of {describe_changes(beaten)}.")
     if "provider" in implied.changes and beaten.keys() & {"device", "runtime"}:
         del implied.changes["provider"], implied.changes["runtime"]
     settings = Settings().changed(implied.changes | given)
@@ -82,9 +76,7 @@ def _as_in_app(request: Request, app: App, given: Mapping[str, Any]) -> Settings
     if (why := app.why_driver_compiles) and settings.device.startswith("NPU") and _COMPILER not in given:
         if not settings.offline:
             return settings.changed({_COMPILER: "DRIVER"})
-        request.not_tested.append(
-            f"The driver's compiler, which the program would use, as {why}. It needs an NPU."
-        )
+        request.not_tested.append(f"The driver's compiler, which the program would use, as {why}. It needs an NPU.")
     return settings
 
 

@@ -64,12 +64,7 @@ class _Conversation:
 
 
 def run(
-    argv: Sequence[str],
-    stack_mb: int | None,
-    out: Path,
-    options: Options,
-    progress: Progress,
-    show: Show | None = None,
+    argv: Sequence[str], stack_mb: int | None, out: Path, options: Options, progress: Progress, show: Show | None = None
 ) -> Report:
     if not (program := shutil.which(argv[0])):
         raise InputError(f"There is no program {argv[0]!r} that can be run. Give its path, after `--`.")
@@ -94,11 +89,7 @@ def _watch(current: Session, command: Command, talk: _Conversation, options: Opt
         child = cleanup.enter_context(Child(command, lab.scratch, echo))
         threading.Thread(target=talk.relay_input, args=(child,), daemon=True).start()
         trial = Trial(
-            verdict="timeout",
-            id=1,
-            purpose="The program",
-            settings={"stack_mb": command.stack_mb},
-            started=time.time(),
+            verdict="timeout", id=1, purpose="The program", settings={"stack_mb": command.stack_mb}, started=time.time()
         )
         try:
             outcome = child.watch(limits, may_wait=talk.may_wait)

@@ -50,20 +50,10 @@ class Session:
         report = self.report
         report.settings, report.ran_on["target"] = settings.flat(), settings.target
         report.packages = " ".join(releases.packages(settings))
-        same = [
-            report.tool,
-            report.command,
-            report.models,
-            settings,
-            report.packages,
-            self.machine.driver,
-            identity,
-        ]
+        same = [report.tool, report.command, report.models, settings, report.packages, self.machine.driver, identity]
         journal = self.lab.open_journal(msgspec.json.encode(same).decode())
         if journal.resumed and (journal.finished or journal.suspects):
-            self.lab.progress.finding(
-                f"Resuming an unfinished run: {len(journal.finished)} trials need no repeat."
-            )
+            self.lab.progress.finding(f"Resuming an unfinished run: {len(journal.finished)} trials need no repeat.")
         for suspect in journal.suspects.values():
             how = "was interrupted" if journal.stopped_by_user else "stopped dead, as in a freeze,"
             report.warnings.append(
@@ -71,16 +61,10 @@ class Session:
             )
 
     def first_trial(self, settings: Settings, plan_for: Callable[[Settings], Plan]) -> tuple[Trial, Settings]:
-        """On the CPU, ONNX Runtime's own provider stands in, openly, if no provider was named and OpenVINO's declines."""
+        """On the CPU, ONNX Runtime's own provider stands in, openly, if none was named and OpenVINO's declines."""
         trial = self.lab.run(plan_for(settings))
-        unnamed = settings.runtime == "onnxruntime" and not (
-            settings.provider or releases.requirements(settings)
-        )
-        if (
-            unnamed
-            and settings.device == "CPU"
-            and "provider-declined" in [m.name for m in recognise(trial.reason)]
-        ):
+        unnamed = settings.runtime == "onnxruntime" and not (settings.provider or releases.requirements(settings))
+        if unnamed and settings.device == "CPU" and "provider-declined" in [m.name for m in recognise(trial.reason)]:
             warning = (
                 f"The OpenVINO provider did not take the model ({trial.reason[-150:]}), so ONNX Runtime's own "
                 "CPU provider ran it. --provider OpenVINOExecutionProvider makes that a failure."
@@ -104,11 +88,10 @@ class Session:
         report.environment = checks.machine_checks(self.machine, releases.openvino_release(settings))
         report.variables = checks.relevant_variables()
         if report.verdict == "unavailable" and settings.device.startswith("NPU") and not settings.offline:
-            report.causes += [
-                f"{c.name}: {c.detail}. {c.fix}." for c in report.environment if c.status == "failed"
-            ]
+            report.causes += [f"{c.name}: {c.detail}. {c.fix}." for c in report.environment if c.status == "failed"]
             report.next_steps.append(
-                "`npudoctor env` checks the whole set-up. With no NPU, --platform lunar-lake compiles offline, on Windows or under Wine."
+                "`npudoctor env` checks the whole set-up. With no NPU, "
+                "--platform lunar-lake compiles offline, on Windows or under Wine."
             )
         if report.trials and (settings.uses_hardware or report.failure) and report.verdict != "unavailable":
             events = system_events(min(trial.started for trial in report.trials))
@@ -145,11 +128,7 @@ class Session:
             ran_on["openvino"] = f"OpenVINO {release}"
         if "FULL_DEVICE_NAME" in info:
             ran_on["device"] = info["FULL_DEVICE_NAME"].strip()
-        if (
-            settings.device.startswith("NPU")
-            and trial.verdict != "unavailable"
-            and "compile" in dict(trial.stages)
-        ):
+        if settings.device.startswith("NPU") and trial.verdict != "unavailable" and "compile" in dict(trial.stages):
             asked = settings.properties.get("NPU_COMPILER_TYPE", "PLUGIN" if settings.offline else "default")
             ran_on["compiler"] = f"{info.get('NPU_COMPILER_TYPE', asked)} compiler"
         if "NPU_DRIVER_VERSION" in info:
@@ -176,9 +155,7 @@ def session(
     except OSError as error:
         if error.errno != errno.ENOSPC:
             raise
-        raise InputError(
-            f"The disk is full. Free some space, or point --out and {_TEMP} at another disk."
-        ) from None
+        raise InputError(f"The disk is full. Free some space, or point --out and {_TEMP} at another disk.") from None
     finally:
         if is_new:
             with contextlib.suppress(OSError):

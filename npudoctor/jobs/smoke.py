@@ -44,11 +44,7 @@ def smoke(
         # Until it has run, each is a failure: nothing may be skipped silently.
         report.measurements = [
             Measurement(
-                name=case.name,
-                model=models[case.source].name,
-                settings=case.shown,
-                verdict="timeout",
-                detail="not run",
+                name=case.name, model=models[case.source].name, settings=case.shown, verdict="timeout", detail="not run"
             )
             for case in cases
         ]
@@ -59,9 +55,7 @@ def smoke(
             worst = _conclude(current)
             report.advice += changes_since(baseline, report) if baseline else []
         if cases[0].settings.offline:
-            report.not_tested.append(
-                "Loading and inference: an offline compile uses no device, driver or firmware."
-            )
+            report.not_tested.append("Loading and inference: an offline compile uses no device, driver or firmware.")
         if worst is not None:
             _find_reproducer(current, planner, models[cases[worst].source], cases[worst].settings, diagnose)
     return current.report
@@ -83,9 +77,7 @@ def _cases(sources: Sequence[str], given: dict[str, Any]) -> list[SmokeCase]:
 
 def _measure(current: Session, planner: Planner, model: Model, case: SmokeCase) -> Measurement:
     def plan_for(settings: Settings) -> Plan:
-        return replace(
-            planner.whole(model.graph(settings, current.lab.store), settings, case.name), timing=_TIMING
-        )
+        return replace(planner.whole(model.graph(settings, current.lab.store), settings, case.name), timing=_TIMING)
 
     strict = case.settings.changed({"provider": case.settings.provider or "OpenVINOExecutionProvider"})
     trial, settings = current.first_trial(strict, plan_for)  # naming the provider forbids any stand-in
@@ -94,7 +86,8 @@ def _measure(current: Session, planner: Planner, model: Model, case: SmokeCase) 
     current.lab.progress.finding(f"{case.name}: {trial.verdict}")
     if trial.passed and case.expected != "pass":
         current.report.warnings.append(
-            f"{case.name} was expected to {'fail' if case.expected == 'fail' else f'give {case.expected}'}, and passes now."
+            f"{case.name} was expected to {'fail' if case.expected == 'fail' else f'give {case.expected}'}, "
+            "and passes now."
         )
     return row
 
@@ -112,18 +105,14 @@ def _conclude(current: Session) -> int | None:
     return worst
 
 
-def _find_reproducer(
-    current: Session, planner: Planner, model: Model, settings: Settings, diagnose: bool
-) -> None:
+def _find_reproducer(current: Session, planner: Planner, model: Model, settings: Settings, diagnose: bool) -> None:
     report = current.report
     if not report.failure or report.verdict == "unavailable":
         return
     trial = next(trial for trial in current.lab.trials if trial.id == report.failure.trial)
     report.failure.summary = f"{trial.purpose}: {report.failure.summary}"
     report.failure.owner = conclusions.owner(report, settings)
-    report.next_steps.append(
-        f"`npudoctor check` on {model.name}, with the same options, looks for a workaround."
-    )
+    report.next_steps.append(f"`npudoctor check` on {model.name}, with the same options, looks for a workaround.")
     case = Case(model, settings, trial, planner, report)
     if diagnose and investigation.can_be_investigated(case) and (reduction := investigation.narrow(case)):
         with contextlib.suppress(OutOfTime):
@@ -141,13 +130,7 @@ def changes_since(baseline: Report, report: Report) -> list[str]:
         if not (was := before.pop(row.name, None)):
             lines.append(f"New model: {row.name}.")
         elif was.verdict != row.verdict:
-            kind = (
-                "Fixed"
-                if row.verdict == "pass"
-                else "New failure"
-                if was.verdict == "pass"
-                else "Fails differently"
-            )
+            kind = "Fixed" if row.verdict == "pass" else "New failure" if was.verdict == "pass" else "Fails differently"
             lines.append(f"{kind}: {row.name} went from {was.verdict} to {row.verdict}.")
         else:
             lines += _slowdowns(was, row)
@@ -165,7 +148,5 @@ def _slowdowns(was: Measurement, row: Measurement) -> list[str]:
         and row.compile_seconds
         and row.compile_seconds > was.compile_seconds * _SLOWER_COMPILE + _COMPILE_NOISE_SECONDS
     ):
-        lines.append(
-            f"Slower: {row.name} compiles in {row.compile_seconds:.0f} s, from {was.compile_seconds:.0f} s."
-        )
+        lines.append(f"Slower: {row.name} compiles in {row.compile_seconds:.0f} s, from {was.compile_seconds:.0f} s.")
     return lines

@@ -32,9 +32,7 @@ class Given(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defau
 
     def changes(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in Given.__struct_fields__}
-        changes = {
-            name: value for name, value in values.items() if value not in (None, {}) and name != "properties"
-        }
+        changes = {name: value for name, value in values.items() if value not in (None, {}) and name != "properties"}
         changes |= {"board": (self.board, self.board)} if self.board is not None else {}
         changes |= {"platform": str(self.platform)} if self.platform else {}
         return changes | {key.upper(): str(value) for key, value in self.properties.items()}
@@ -65,18 +63,12 @@ def read_cases(path: Path, given: dict[str, Any]) -> list[SmokeCase]:
     try:
         file = msgspec.convert(tomllib.loads(decode(read_bytes(path, MAX_MB))), _File)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
-        raise InputError(
-            f"{path.name} is not a valid smoke file: {error}. docs/ci.md has the format."
-        ) from None
+        raise InputError(f"{path.name} is not a valid smoke file: {error}. docs/ci.md has the format.") from None
     if not file.model:
         raise InputError(f"{path.name} lists no model. Add a [[model]] with a path.")
     cases = []
     for entry in file.model:
-        source = (
-            entry.path if re.match("katago:|builtin:", entry.path, re.I) else str(path.parent / entry.path)
-        )
+        source = entry.path if re.match("katago:|builtin:", entry.path, re.I) else str(path.parent / entry.path)
         settings = Settings().changed(file.settings.changes() | given | entry.changes()).checked()
-        cases.append(
-            SmokeCase(entry.name or Path(entry.path).name, source, settings, entry.changes(), entry.expect)
-        )
+        cases.append(SmokeCase(entry.name or Path(entry.path).name, source, settings, entry.changes(), entry.expect))
     return cases

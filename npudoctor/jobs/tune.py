@@ -50,9 +50,7 @@ def tune(
                     groups.setdefault(reference, []).append((model, row))
                     report.measurements.append(row)
         finally:
-            report.ran_on["target"] = ", ".join(
-                dict.fromkeys(row.settings["device"] for row in report.measurements)
-            )
+            report.ran_on["target"] = ", ".join(dict.fromkeys(row.settings["device"] for row in report.measurements))
             _judge(current)
             winners = [_recommend(report, rows) for rows in groups.values()]
         for model, row in filter(None, winners):
@@ -135,11 +133,11 @@ def _recommend(report: Report, rows: list[tuple[Model, Measurement]]) -> tuple[M
     tied = ties([row for _, row in correct])
     model, best = next(entry for entry in correct if entry[1] is tied[0])
     report.advice.append(
-        f"{best.name}: the fastest correct setting is {describe_changes(best.settings)}, at {best.per_second:,.1f} evaluations a second."
+        f"{best.name}: the fastest correct setting is {describe_changes(best.settings)}, "
+        f"at {best.per_second:,.1f} evaluations a second."
     )
     if others := [
-        f"{row.name + ' ' if row.name != best.name else ''}{describe_changes(row.settings)}"
-        for row in tied[1:]
+        f"{row.name + ' ' if row.name != best.name else ''}{describe_changes(row.settings)}" for row in tied[1:]
     ]:
         report.advice.append(f"It ties, within the noise, with: {'; '.join(others)}.")
     if isinstance(model, KataGoModel):

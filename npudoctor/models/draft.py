@@ -56,9 +56,7 @@ class Draft:
             parts = self._inline(proto)
         _write_parts(path, parts, advance)
 
-    def _beside(
-        self, proto: onnx.ModelProto, path: Path, advance: Callable[[int], None]
-    ) -> list[bytes | Blob]:
+    def _beside(self, proto: onnx.ModelProto, path: Path, advance: Callable[[int], None]) -> list[bytes | Blob]:
         parts: list[bytes | Blob] = []
         offset = 0
         for tensor in proto.graph.initializer:

@@ -26,9 +26,7 @@ class Editor:
         self.nodes = self._draft.proto.graph.node
         del self.nodes[:]
         graph = source.graph
-        self._taken = {
-            name for node in graphs.all_nodes(graph.node) for name in (node.name, *node.input, *node.output)
-        }
+        self._taken = {name for node in graphs.all_nodes(graph.node) for name in (node.name, *node.input, *node.output)}
         self._numbers = itertools.count()
 
     @cached_property

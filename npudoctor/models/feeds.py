@@ -27,9 +27,7 @@ _KEEPS_VALUES = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten
 
 def is_go_net(graph: onnx.GraphProto) -> bool:
     ranks = {value.name: len(graphs.dims(value) or []) for value in graph.input}
-    return any(ranks.get(name) == 4 for name in BOARD_INPUTS) and any(
-        name in ranks for name in _GLOBAL_INPUTS
-    )
+    return any(ranks.get(name) == 4 for name in BOARD_INPUTS) and any(name in ranks for name in _GLOBAL_INPUTS)
 
 
 def why_not_fed(graph: onnx.GraphProto, settings: Settings) -> str | None:
@@ -76,13 +74,9 @@ def read_feed(path: Path, graph: onnx.GraphProto) -> Feed:
     for value in graphs.fed_inputs(graph):
         array, shape = arrays.get(value.name), graphs.dims(value)
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
-            raise InputError(
-                f"{path.name} has no numbers named {value.name!r}. Name each array after its input."
-            )
+            raise InputError(f"{path.name} has no numbers named {value.name!r}. Name each array after its input.")
         sizes = zip(shape or [], array.shape, strict=False)
-        if shape is not None and (
-            len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in sizes)
-        ):
+        if shape is not None and (len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in sizes)):
             raise InputError(
                 f"In {path.name}, {value.name!r} is {spell(list(array.shape))}, but the model takes "
                 f"{spell(shape)}. Change the array, or --batch or --shape."

@@ -41,9 +41,7 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def nested_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor but the main graph's initializers."""
-    for node in all_nodes(
-        [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
-    ):
+    for node in all_nodes([*proto.graph.node, *(node for function in proto.functions for node in function.node)]):
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         yield from (tensor for graph in subgraphs(node) for tensor in graph.initializer)
 
@@ -91,8 +89,7 @@ def dims(value: onnx.ValueInfoProto) -> list[Dim] | None:
     if not tensor.HasField("shape"):
         return None
     return [
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
-        for d in tensor.shape.dim
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
     ]
 
 
@@ -180,15 +177,9 @@ def spell_arguments(proto: onnx.ModelProto, node: onnx.NodeProto) -> list[str]:
     values = {a.name: helper.get_attribute_value(a) for a in node.attribute if a.type in _PLAIN_ATTRIBUTES}
     with contextlib.suppress(onnx.defs.SchemaError):
         formal = onnx.defs.get_schema(node.op_type, opset(proto), node.domain).inputs
-        short = (
-            t
-            for t in proto.graph.initializer
-            if t.data_type == t.INT64 and len(t.dims) <= 1 and sum(t.dims) <= 4
-        )
+        short = (t for t in proto.graph.initializer if t.data_type == t.INT64 and len(t.dims) <= 1 and sum(t.dims) <= 4)
         integers = {tensor.name: onnx.numpy_helper.to_array(tensor).tolist() for tensor in short}
-        values |= {
-            p.name: integers[name] for p, name in zip(formal, node.input, strict=False) if name in integers
-        }
+        values |= {p.name: integers[name] for p, name in zip(formal, node.input, strict=False) if name in integers}
     return [
         f"{key}={value.decode(errors='replace') if isinstance(value, bytes) else value}"[:60]
         for key, value in values.items()

@@ -41,9 +41,7 @@ def load_model(source: str | Path, progress: Progress | None = None) -> Model:
         with progress.task(f"Making {source}"):
             return KataGoModel(str(source).lower(), [], builtin.builtin_net(str(source)))
     if str(source).lower() == quantized.NAME:
-        return OnnxModel(
-            Path(quantized.NAME), quantized.quantized_convnet(), usable_as_is=False, on_disk=False
-        )
+        return OnnxModel(Path(quantized.NAME), quantized.quantized_convnet(), usable_as_is=False, on_disk=False)
     path = Path(source)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name the model file in it.")
@@ -78,9 +76,7 @@ def _read(path: Path, stream: IO[bytes], zipped: bool) -> Model:
     limit = min(MAX_ONNX_BYTES, most_unpacked(size))
     data = b"" if size > limit else stream.read(limit + 1 if zipped else -1)
     if len(data) > limit or size > limit:
-        raise InputError(
-            f"{path.name} is, or unpacks to, over the limit of {limit:,} bytes. Is it the right file?"
-        )
+        raise InputError(f"{path.name} is, or unpacks to, over the limit of {limit:,} bytes. Is it the right file?")
     try:
         proto = onnx.ModelProto.FromString(data)
     except DecodeError:
@@ -91,9 +87,7 @@ def _read(path: Path, stream: IO[bytes], zipped: bool) -> Model:
         raise InputError(f"{path.name} is neither a KataGo net nor an ONNX model. Is it the right file?")
     del data
     # Runtimes choose a reader by the file's name.
-    return OnnxModel(
-        path, proto, usable_as_is=not zipped and path.suffix == ".onnx" and not path.is_symlink()
-    )
+    return OnnxModel(path, proto, usable_as_is=not zipped and path.suffix == ".onnx" and not path.is_symlink())
 
 
 def _about_zip(path: Path) -> str:

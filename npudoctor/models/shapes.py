@@ -25,18 +25,12 @@ def requested_shapes(graph: onnx.GraphProto, settings: Settings) -> dict[str, li
             len(old) != len(sizes)
             or any(isinstance(a, int) and b not in (0, a) for a, b in zip(old, sizes, strict=True))
         ):
-            raise InputError(
-                f"--shape: the input {name!r} is {spell(old)}, so it cannot be {spell(list(sizes))}."
-            )
-        wanted[name] = [
-            size or old[axis] if old else size for axis, size in enumerate(sizes)
-        ]  # 0: stays open
+            raise InputError(f"--shape: the input {name!r} is {spell(old)}, so it cannot be {spell(list(sizes))}.")
+        wanted[name] = [size or old[axis] if old else size for axis, size in enumerate(sizes)]  # 0: stays open
     if isinstance(settings.batch, int):
         leading = [shape[0] for shape in given.values() if shape]
         if all(isinstance(size, int) for size in leading) and settings.batch not in leading:
-            raise InputError(
-                "This model's batch is fixed in the file. Leave out --batch, or export it again."
-            )
+            raise InputError("This model's batch is fixed in the file. Leave out --batch, or export it again.")
         for name, shape in given.items():
             if shape and not isinstance(shape[0], int):
                 rest = wanted.get(name, shape)
@@ -55,9 +49,7 @@ def concrete_shapes(graph: onnx.GraphProto, settings: Settings, batch: int | Non
         sizes = []
         for axis, size in enumerate(shape):
             if not isinstance(size, int):
-                default = required.get((value.name, axis)) or _default(
-                    value.name, axis, len(shape), settings, batch
-                )
+                default = required.get((value.name, axis)) or _default(value.name, axis, len(shape), settings, batch)
                 size = by_symbol.setdefault(size, default) if size else default
             sizes.append(size)
         shapes[value.name] = tuple(sizes)
@@ -70,20 +62,12 @@ def required_sizes(graph: onnx.GraphProto) -> dict[tuple[str, int], int]:
     shapes = {value.name: graphs.dims(value) or [] for value in graphs.fed_inputs(graph)}
     required = {}
     for node in graph.node:
-        if (
-            len(node.input) > 1
-            and (shape := shapes.get(node.input[0]))
-            and (weight := weights.get(node.input[1]))
-        ):
+        if len(node.input) > 1 and (shape := shapes.get(node.input[0])) and (weight := weights.get(node.input[1])):
             if node.op_type == "Conv" and len(weight) == len(shape) > 2:
                 required[node.input[0], 1] = weight[1] * graphs.attribute(node, "group", 1)
             elif node.op_type == "MatMul" and len(weight) == 2:
                 required[node.input[0], len(shape) - 1] = weight[0]
-    return {
-        (name, axis): size
-        for (name, axis), size in required.items()
-        if not isinstance(shapes[name][axis], int)
-    }
+    return {(name, axis): size for (name, axis), size in required.items() if not isinstance(shapes[name][axis], int)}
 
 
 def open_dimensions(graph: onnx.GraphProto) -> dict[str, list[tuple[str, int]]]:

@@ -25,9 +25,7 @@ DUMP_NOTICE = (
 )
 
 
-def write_bundle(
-    path: Path, report: Report, logs: Mapping[str, str], local: Report, with_dumps: bool
-) -> list[str]:
+def write_bundle(path: Path, report: Report, logs: Mapping[str, str], local: Report, with_dumps: bool) -> list[str]:
     """`report` and `logs` are clean; `local` has the true paths of files. Returns what was left out, and why."""
     left_out: list[str] = []
     room = MAX_BYTES - 100_000
@@ -49,20 +47,14 @@ def read_bundle(path: Path) -> tuple[Report, str]:
 
     def read(archive: zipfile.ZipFile, name: str) -> bytes:
         if archive.getinfo(name).file_size > MAX_MB * 2**20:
-            raise InputError(
-                f"{name} in {path.name} unpacks to over the limit of {MAX_MB} MB. Is it a bundle?"
-            )
+            raise InputError(f"{name} in {path.name} unpacks to over the limit of {MAX_MB} MB. Is it a bundle?")
         return archive.read(name)
 
     try:
         with zipfile.ZipFile(path) as archive:
             report = parse_report(read(archive, "report.json"), f"report.json in {path.name}")
-            failed = (
-                trial.log for trial in report.trials if report.failure and trial.id == report.failure.trial
-            )
-            return report, "".join(
-                decode(read(archive, log)) for log in failed if log and log in archive.namelist()
-            )
+            failed = (trial.log for trial in report.trials if report.failure and trial.id == report.failure.trial)
+            return report, "".join(decode(read(archive, log)) for log in failed if log and log in archive.namelist())
     except KeyError:
         raise InputError(
             f"{path.name} has no report.json, so it is not a bundle. Unzip it, and name the log."
@@ -77,9 +69,7 @@ def _by_importance(
     """Groups of files that are of use only together."""
     yield {"report.json": report.to_json()}
     yield {"issue.md": markdown.issue(report).encode()}
-    yield {
-        "environment.txt": "".join(f"{c.status:8}{c.name}: {c.detail}\n" for c in report.environment).encode()
-    }
+    yield {"environment.txt": "".join(f"{c.status:8}{c.name}: {c.detail}\n" for c in report.environment).encode()}
     yield {"report.html": page(report, logs).encode()}
     first = next((t.log for t in report.trials if report.failure and t.id == report.failure.trial), None)
     yield {name: text.encode() for name, text in logs.items() if name == first}
@@ -92,9 +82,7 @@ def _by_importance(
     yield from ({name: text.encode()} for name, text in logs.items() if name != first)
 
 
-def _reproducer(
-    out: Path, found: Reproducer | None, report: Report, left_out: list[str]
-) -> Iterator[dict[str, bytes]]:
+def _reproducer(out: Path, found: Reproducer | None, report: Report, left_out: list[str]) -> Iterator[dict[str, bytes]]:
     failure = report.failure
     if not (found and failure and report.reproducer):
         left_out += ["reproducer.onnx and repro.py: this run made no reproducer"] if failure else []
@@ -130,16 +118,9 @@ def _reproducer(
 
 
 def _readme(names: list[str], report: Report, left_out: list[str]) -> str:
-    lines = [
-        "Start with report.html. User names, home folders, host names and tokens were removed from all text."
-    ]
+    lines = ["Start with report.html. User names, home folders, host names and tokens were removed from all text."]
     if "repro.py" in names:
-        lines += [
-            "",
-            "To see the failure:",
-            f"    pip install numpy {report.packages}",
-            "    python repro.py",
-        ]
+        lines += ["", "To see the failure:", f"    pip install numpy {report.packages}", "    python repro.py"]
         if "reproducer.passing.onnx" in names:
             lines += ["The nearest graph that passes:", "    python repro.py reproducer.passing.onnx"]
     lines += ["", DUMP_NOTICE] * any(name.startswith("dumps/") for name in names)

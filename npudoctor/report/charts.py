@@ -47,11 +47,7 @@ def drawing(operators: Sequence[Operator]) -> Drawing:
     for index, (operator, depth) in enumerate(zip(operators, depths, strict=True)):
         left = (width - depths.count(depth) * (BOX_WIDTH + _GAP) + _GAP) / 2
         boxes.append(
-            (
-                operator,
-                left + depths[:index].count(depth) * (BOX_WIDTH + _GAP),
-                2.0 + depth * (BOX_HEIGHT + _GAP),
-            )
+            (operator, left + depths[:index].count(depth) * (BOX_WIDTH + _GAP), 2.0 + depth * (BOX_HEIGHT + _GAP))
         )
     edges = [
         (boxes[source][1] + BOX_WIDTH / 2, boxes[source][2] + BOX_HEIGHT, x + BOX_WIDTH / 2, y)

@@ -34,9 +34,7 @@ def claim(out: Path, inputs: Iterable[Path]) -> None:
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()
     except OSError as error:
-        raise InputError(
-            f"Cannot write to the folder {out}: {error.strerror}. Choose another with --out."
-        ) from None
+        raise InputError(f"Cannot write to the folder {out}: {error.strerror}. Choose another with --out.") from None
     existing = [path for pattern in _OURS for path in out.glob(pattern)]
     journal = out / JOURNAL
     if journal.exists():
@@ -52,11 +50,7 @@ def claim(out: Path, inputs: Iterable[Path]) -> None:
 
 def write_views(out: Path, report: Report) -> list[str]:
     """Returns what the bundle leaves out."""
-    logs = {
-        t.log: (out / t.log).read_text(encoding="utf-8")
-        for t in report.trials
-        if t.log and (out / t.log).exists()
-    }
+    logs = {t.log: (out / t.log).read_text(encoding="utf-8") for t in report.trials if t.log and (out / t.log).exists()}
     (out / "report.json").write_bytes(report.to_json())
     (out / "report.html").write_text(page(report, logs), encoding="utf-8")
     scrubber = Scrubber.for_this_machine()

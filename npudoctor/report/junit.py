@@ -19,9 +19,7 @@ def write_for_ci(report: Report, junit: Path | None, step_summary: str | None) -
 
 def junit_xml(report: Report) -> bytes:
     suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        suites, "testsuite", name="npudoctor smoke", tests=str(len(report.measurements))
-    )
+    suite = ElementTree.SubElement(suites, "testsuite", name="npudoctor smoke", tests=str(len(report.measurements)))
     place = printable(f"npudoctor.{report.ran_on.get('target', 'smoke')}")
     for row, cells in zip(report.measurements, summary.table(report)[1:], strict=True):
         case = ElementTree.SubElement(

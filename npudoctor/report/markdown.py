@@ -37,20 +37,11 @@ def issue(report: Report) -> str:
     """With the fields of OpenVINO's bug template, in its order."""
     failure, machine = report.failure, {check.name: check.detail for check in report.environment}
     device = [report.ran_on.get("target", "unknown"), *(machine.get(name) for name in ("CPU", "NPU driver"))]
-    models = [
-        f"{m.name}: {m.description}" + (f", SHA-256 {m.sha256}" if m.sha256 else "") for m in report.models
-    ]
-    owner = (
-        failure.owner
-        if failure and failure.owner
-        else "not determined"
-        if failure
-        else "nobody's: nothing failed"
-    )
+    models = [f"{m.name}: {m.description}" + (f", SHA-256 {m.sha256}" if m.sha256 else "") for m in report.models]
+    owner = failure.owner if failure and failure.owner else "not determined" if failure else "nobody's: nothing failed"
     fields = {
         "OpenVINO Version": escape(
-            ", ".join(report.ran_on.get(key, "") for key in ("openvino", "onnxruntime")).strip(", ")
-            or "unknown"
+            ", ".join(report.ran_on.get(key, "") for key in ("openvino", "onnxruntime")).strip(", ") or "unknown"
         ),
         "Operating System": escape(machine.get("System", "unknown")),
         "Device used for inference": escape("; ".join(filter(None, device))),
@@ -61,7 +52,8 @@ def issue(report: Report) -> str:
         "Relevant log output": fenced(
             "\n".join(failure.lines) if failure and failure.lines else "(nothing was logged)"
         ),
-        "Issue submission checklist": "- [ ] This is a bug, not a question.\n- [ ] No open issue or document covers it.\n"
+        "Issue submission checklist": "- [ ] This is a bug, not a question.\n"
+        "- [ ] No open issue or document covers it.\n"
         f"- [{'x' if report.reproducer else ' '}] A reproducer is attached (bundle.zip).",
     }
     title = f"{summary.headline(report)}: {failure.summary[:150]}" if failure else summary.headline(report)
@@ -76,4 +68,7 @@ def _steps(report: Report) -> str:
         return f"Run `npudoctor {escape(report.command)}` as above; bundle.zip has the logs. {settings}"
     operators = "\n".join(f"{op.op} {op.name} -> {op.shape}" for op in reproducer.operators)
     commands = f"pip install numpy {report.packages}\npython repro.py"
-    return f"Unzip bundle.zip and run:\n\n{fenced(commands)}\n\nThe reproducer's nodes:\n\n{fenced(operators or str(reproducer.nodes))}\n\n{settings}"
+    return (
+        f"Unzip bundle.zip and run:\n\n{fenced(commands)}\n\nThe reproducer's "
+        f"nodes:\n\n{fenced(operators or str(reproducer.nodes))}\n\n{settings}"
+    )

@@ -34,31 +34,21 @@ _SLASH = r"(?:\\+|/+|%5C|%2F)"
 _NAME_PART = r"[^\\/\s\"'<>|:*?]+"
 _PATTERNS = [
     # A folder's name may hold spaces, which is known only if more of the path follows.
-    (rf"(\b[A-Z]:{_SLASH}(?:Users|Documents and Settings){_SLASH}|(?<!\w)\\?/(?:home|Users)\\?/|:\\+home\\+|/[a-z]/Users/)"
+    (rf"(\b[A-Z]:{_SLASH}(?:Users|Documents and Settings){_SLASH}"
+     r"|(?<!\w)\\?/(?:home|Users)\\?/|:\\+home\\+|/[a-z]/Users/)"
      rf"(?:{_NAME_PART}(?: {_NAME_PART}){{0,3}}(?={_SLASH})|{_NAME_PART})", r"\1<user>"),
     (r"(?<=://)[^/\s@]{1,200}@", "<secret>@"),
     (r"\b(?:gh[pousr]_|github_pat_|hf_|sk-|glpat-|xox[abp]-|pypi-|AKIA)[\w-]{16,}|\beyJ[\w-]{8,}\.[\w.-]+", "<secret>"),
     (r"(\b(?:Bearer|Basic) )[\w.=+/-]{12,}", r"\1<secret>"),
     (rf"((?:{_SECRET_NAME})\\?[\"']?\s*[=:]\s*|--(?:{_SECRET_NAME}) )(?:\\?\"[^\"\n]*\"|[^\s,&]+)", r"\1<secret>"),
-    (r"((?:serial[ _-]?(?:number|no)?|\bS/N|uuid|luid|machine[_ -]?id)\\?[\"']?\s*[=:]\s*\\?[\"']?)[\w-]{4,}", r"\1<serial>"),
+    (r"((?:serial[ _-]?(?:number|no)?|\bS/N|uuid|luid|machine[_ -]?id)\\?[\"']?\s*[=:]\s*\\?[\"']?)[\w-]{4,}",
+     r"\1<serial>"),
     (r"(PCI\\+VEN_[\w&]+\\+)[\w&]+", r"\1<serial>"),
     (r"\bS-1-5-21(?:-\d+){3,}", "<user>"),
     (r"\b[\w.+-]{1,64}@[\w-]{1,64}\.[a-z]{2,}\b", "<email>"),
 ]  # fmt: skip
 # Values that we chose, and that a reader of the report depends on.
-_STRUCTURAL = {
-    "verdict",
-    "kind",
-    "stage",
-    "stages",
-    "route",
-    "source",
-    "on_cut",
-    "on_whole",
-    "tried",
-    "log",
-    "sha256",
-}
+_STRUCTURAL = {"verdict", "kind", "stage", "stages", "route", "source", "on_cut", "on_whole", "tried", "log", "sha256"}
 _STRUCTURAL |= {"device", "runtime", "provider", "platform", "batch", "verified_stage", "command", "status"}
 
 
@@ -113,8 +103,5 @@ def _spellings(text: str) -> str:
     raw = text.encode(errors="replace")
     forms = {text, json.dumps(text)[1:-1], quote(raw), repr(raw)[2:-1], ascii(text)[1:-1]}
     forms |= {raw.decode(page, errors="replace") for page in ("cp1252", "cp437")}
-    patterns = (
-        _SLASH.join(map(re.escape, re.split(r"[\\/]+", form)))
-        for form in sorted(forms, key=len, reverse=True)
-    )
+    patterns = (_SLASH.join(map(re.escape, re.split(r"[\\/]+", form))) for form in sorted(forms, key=len, reverse=True))
     return f"(?:{'|'.join(patterns)})"

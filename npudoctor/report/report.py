@@ -81,9 +81,7 @@ def parse_report(data: bytes, name: str) -> Report:
     try:
         fields = msgspec.json.decode(decode(data), type=dict)
         if fields.get("schema") != SCHEMA:
-            raise InputError(
-                f"{name} is not a report of schema {SCHEMA}. If a newer npudoctor wrote it, update."
-            )
+            raise InputError(f"{name} is not a report of schema {SCHEMA}. If a newer npudoctor wrote it, update.")
         return msgspec.convert(fields, Report)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{name} is not one of npudoctor's reports: {error}. Name a report.json.") from None

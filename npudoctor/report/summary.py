@@ -51,10 +51,7 @@ def sections(report: Report) -> list[Section]:
     where = [", ".join(value for key, value in report.ran_on.items() if key not in ("target", "program"))]
     if failure and failure.library:
         where.append(f"The fault is in {failure.library}.")
-    why = [
-        *report.causes,
-        *([f"The bug appears to be in {failure.owner}."] if failure and failure.owner else []),
-    ]
+    why = [*report.causes, *([f"The bug appears to be in {failure.owner}."] if failure and failure.owner else [])]
     steps = [f"{number}. {workaround_line(found)}" for number, found in enumerate(report.workarounds, 1)]
     found = [
         Section("What happened", happened),
@@ -89,7 +86,10 @@ def accuracy_text(accuracy: Accuracy) -> str:
         return accuracy.problem or "finite, not compared"
     text = f"error {accuracy.worst:.2%}"
     if go := accuracy.go:
-        text += f"; best move {go.same_best_move}/{go.positions}, win rate within {go.win_rate_error:.2f}%, score within {go.score_error:.2f}"
+        text += (
+            f"; best move {go.same_best_move}/{go.positions}, win rate within {go.win_rate_error:.2f}%, "
+            f"score within {go.score_error:.2f}"
+        )
     return text
 
 
@@ -104,11 +104,7 @@ def _row(row: Measurement) -> list[str]:
         return "" if value is None else format(value, style)
 
     result = row.verdict + (f" (expected: {row.expected})" if row.expected != "pass" else "")
-    figures = (
-        number(row.compile_seconds, ".1f"),
-        number(row.per_second, ",.1f"),
-        number(row.latency_ms, ",.2f"),
-    )
+    figures = (number(row.compile_seconds, ".1f"), number(row.per_second, ",.1f"), number(row.latency_ms, ",.2f"))
     detail = accuracy_text(row.accuracy) if row.accuracy and row.verdict == "pass" else row.detail
     return [row.name, describe_changes(row.settings), result, *figures, number(row.spread, ".0%"), detail]
 
@@ -117,11 +113,7 @@ def _pass(report: Report) -> str:
     if report.settings.get("platform"):
         return "It compiles."
     if not report.accuracy:
-        return (
-            "It compiles and loads."
-            if any(trial.stage == "load" for trial in report.trials)
-            else "It compiles."
-        )
+        return "It compiles and loads." if any(trial.stage == "load" for trial in report.trials) else "It compiles."
     return f"It compiles, loads and infers. Against FP32 on the CPU: {accuracy_text(report.accuracy)}."
 
 
@@ -139,7 +131,5 @@ def _ruled_out(report: Report) -> list[str]:
 
 
 def _unavailable(report: Report) -> list[str]:
-    names = [
-        e.name for e in report.experiments if e.result in ("unavailable", "inconclusive") and not e.is_pair
-    ]
+    names = [e.name for e in report.experiments if e.result in ("unavailable", "inconclusive") and not e.is_pair]
     return [f"Unavailable here, or with no verdict: {'; '.join(names)}."] if names else []

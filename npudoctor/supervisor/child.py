@@ -53,9 +53,7 @@ class Child:
         stderr = subprocess.PIPE if echo else subprocess.STDOUT
         self._tree = ProcessTree(command.argv, env, command.stack_mb, scratch.folder, stderr)
         self._process = self._tree.process
-        for pipe, sink in zip(
-            (self._process.stdout, self._process.stderr), echo or (None, None), strict=True
-        ):
+        for pipe, sink in zip((self._process.stdout, self._process.stderr), echo or (None, None), strict=True):
             if pipe:
                 self.log.follow(pipe, sink)
 
@@ -91,10 +89,7 @@ class Child:
         self.log.drain()
 
     def watch(
-        self,
-        limits: Limits,
-        cancel: threading.Event | None = None,
-        may_wait: Callable[[], bool] = lambda: False,
+        self, limits: Limits, cancel: threading.Event | None = None, may_wait: Callable[[], bool] = lambda: False
     ) -> Outcome:
         """Waits for the end of the child's current piece of work. It leaves the child as it is."""
         watchdog, end = Watchdog(limits), Ending(stage=self.stage)

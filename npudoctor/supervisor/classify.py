@@ -40,9 +40,7 @@ _FATAL_KINDS = {
 }
 _FATAL_LINE = re.compile(rf"(?:Windows fatal exception|Fatal Python error): ({'|'.join(_FATAL_KINDS)})")
 _DEVICE_LOST = re.compile(r"ZE_RESULT_ERROR_DEVICE_LOST|DXGI_ERROR_DEVICE_(REMOVED|HUNG|RESET)")
-_NO_MEMORY = re.compile(
-    r"bad_alloc|bad allocation|MemoryError|OUT_OF_(HOST|DEVICE)_MEMORY|LLVM ERROR: out of memory"
-)
+_NO_MEMORY = re.compile(r"bad_alloc|bad allocation|MemoryError|OUT_OF_(HOST|DEVICE)_MEMORY|LLVM ERROR: out of memory")
 
 
 @dataclass
@@ -87,9 +85,7 @@ def classify(end: Ending) -> Outcome:
     else:
         # Whatever was logged before an overflow is not about it.
         reason = "" if kind == "stack-overflow" else reason_for(end.error, end.log)
-        stable = signature(kind, end.stage, reason) + (
-            f" | {status}" if kind in ("silent-exit", "exception") else ""
-        )
+        stable = signature(kind, end.stage, reason) + (f" | {status}" if kind in ("silent-exit", "exception") else "")
     return Outcome(
         verdict=verdict,
         kind=kind,

@@ -85,13 +85,7 @@ class Dumper:
     def _run_helper(self, target: Command, outcome: Outcome, seconds: float, stdin: bytes) -> Dump:
         dump = Dump(signature=outcome.signature)
         findings, file = (self._scratch.folder / f"{uuid.uuid4().hex}{end}" for end in (".json", SUFFIX))
-        argv = [
-            sys.executable,
-            "-I",
-            str(Path(__file__).with_name("dump_helper.py")),
-            str(findings),
-            str(file),
-        ]
+        argv = [sys.executable, "-I", str(Path(__file__).with_name("dump_helper.py")), str(findings), str(file)]
         try:
             with Child(replace(target, argv=[*argv, *target.argv], reports=False), self._scratch) as helper:
                 threading.Thread(target=_feed, args=(helper, stdin), daemon=True).start()

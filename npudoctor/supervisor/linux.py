@@ -27,9 +27,7 @@ class ProcessTree:
         stack = (stack_mb or 0) * 2**20
         hard_limit = resource.getrlimit(resource.RLIMIT_STACK)[1]
         if hard_limit != resource.RLIM_INFINITY and stack > hard_limit:
-            raise UnavailableError(
-                f"This account may not have stacks over {hard_limit // 2**20} MB (ulimit -Hs)."
-            )
+            raise UnavailableError(f"This account may not have stacks over {hard_limit // 2**20} MB (ulimit -Hs).")
         self._token = env[OWNER_VARIABLE]
         self._killed = False
         self._known: set[psutil.Process] = set()

@@ -41,6 +41,4 @@ class Outcome(msgspec.Struct, kw_only=True):
 
     def seconds_in(self, stage: str) -> float:
         ends = [start for _, start in self.stages[1:]] + [self.seconds]
-        return sum(
-            end - start for (name, start), end in zip(self.stages, ends, strict=False) if name == stage
-        )
+        return sum(end - start for (name, start), end in zip(self.stages, ends, strict=False) if name == stage)

@@ -34,11 +34,7 @@ def clean_lines(text: str) -> list[str]:
 
 
 def notable_lines(log: str, most: int = 12) -> list[str]:
-    lines = [
-        line[:MAX_LINE]
-        for line in clean_lines(log)
-        if _NOTABLE.search(line) and not line.startswith('File "')
-    ]
+    lines = [line[:MAX_LINE] for line in clean_lines(log) if _NOTABLE.search(line) and not line.startswith('File "')]
     return list(dict.fromkeys(line for line in lines if "Exception from " not in line))[-most:]
 
 

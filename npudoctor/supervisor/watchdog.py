@@ -47,17 +47,11 @@ class Watchdog:
         self.idle_seconds = sample.seconds - active.seconds
 
         if sample.memory_mb > self.limits.memory_mb:
-            return Alarm(
-                "out-of-memory", "out-of-memory", f"passed the memory cap of {self.limits.memory_mb:,.0f} MB"
-            )
+            return Alarm("out-of-memory", "out-of-memory", f"passed the memory cap of {self.limits.memory_mb:,.0f} MB")
         at_limit = sample.seconds >= self.limits.seconds
         # At a limit shorter than the grace, a child that is not waiting on a device is judged now.
-        mostly_idle = stage not in self.limits.idle_by_stage and self.idle_seconds > max(
-            2, sample.seconds / 2
-        )
-        if self.idle_seconds >= self.limits.idle_by_stage.get(stage, self.limits.idle) or (
-            at_limit and mostly_idle
-        ):
+        mostly_idle = stage not in self.limits.idle_by_stage and self.idle_seconds > max(2, sample.seconds / 2)
+        if self.idle_seconds >= self.limits.idle_by_stage.get(stage, self.limits.idle) or (at_limit and mostly_idle):
             return Alarm("hang", "deadlock", f"used no CPU and said nothing for {self.idle_seconds:.0f} s")
         return self._timeout(sample, advanced) if at_limit else None
 

@@ -63,9 +63,7 @@ class ProcessTree:
             raise UnavailableError(f"Windows would not start {what}: {error.strerror}") from error
         self._job: wintypes.HANDLE | None = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
         limits = _ExtendedLimits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
-        handle = wintypes.HANDLE(
-            _kernel.OpenProcess(_PROCESS_SET_QUOTA_AND_TERMINATE, False, self.process.pid)
-        )
+        handle = wintypes.HANDLE(_kernel.OpenProcess(_PROCESS_SET_QUOTA_AND_TERMINATE, False, self.process.pid))
         contained = _kernel.SetInformationJobObject(
             self._job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
         ) and _kernel.AssignProcessToJobObject(self._job, handle)
@@ -131,9 +129,7 @@ def _copy_with_stack(program: Path, stack_mb: int, scratch: Path) -> Path:
             try:
                 image = pefile.PE(data=program.read_bytes(), fast_load=True)
             except pefile.PEFormatError as error:
-                raise UnavailableError(
-                    f"{program.name} is not an EXE, so its stack cannot be set."
-                ) from error
+                raise UnavailableError(f"{program.name} is not an EXE, so its stack cannot be set.") from error
             image.OPTIONAL_HEADER.SizeOfStackReserve = stack_mb * 2**20
             copy.write_bytes(image.write())
     return copy

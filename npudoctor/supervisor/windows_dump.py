@@ -93,9 +93,7 @@ def _dump_exception(event: _DebugEvent, path: Path, found: Callable[[str, str | 
         raise ctypes.WinError(ctypes.get_last_error())
     (pointer,) = struct.unpack_from("Q", room, start + _RSP_AT)
     process, code = _open(event.pid), event.record.code
-    library = blame(
-        event.record.address, _stack(process, pointer), _modules(process), code == _STACK_OVERFLOW
-    )
+    library = blame(event.record.address, _stack(process, pointer), _modules(process), code == _STACK_OVERFLOW)
     found(decode_exit(code)[1] or "", library)
     pointers = (ctypes.c_void_p * 2)(ctypes.addressof(event.record), context)
     dump_process(event.pid, path, _DumpException(event.thread, ctypes.addressof(pointers), False))
@@ -104,9 +102,7 @@ def _dump_exception(event: _DebugEvent, path: Path, found: Callable[[str, str | 
 def _stack(process: wintypes.HANDLE, pointer: int) -> bytes:
     page, stack = ctypes.create_string_buffer(512), b""
     for address in range(pointer & ~7, pointer + STACK_BYTES, len(page)):
-        if _kernel.ReadProcessMemory(
-            process, ctypes.c_void_p(address), page, ctypes.c_size_t(len(page)), None
-        ):
+        if _kernel.ReadProcessMemory(process, ctypes.c_void_p(address), page, ctypes.c_size_t(len(page)), None):
             stack += page.raw
     return stack
 

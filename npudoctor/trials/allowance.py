@@ -76,9 +76,7 @@ class Allowance:
         if not plan.graph:
             return 60
         # Half the budget stays for finding out why, should this one never end.
-        by_size = min(
-            _BASE_SECONDS + plan.graph.weight_bytes / 2**20 + plan.graph.nodes / 20, self.options.budget / 2
-        )
+        by_size = min(_BASE_SECONDS + plan.graph.weight_bytes / 2**20 + plan.graph.nodes / 20, self.options.budget / 2)
         where = plan.settings.device, plan.settings.platform
         alike = [
             trial.seconds

@@ -38,9 +38,7 @@ class DeviceGuard:
             raise DeviceStopError(self._stopped)
 
     def note(self, trial: Trial) -> None:
-        on_device = (
-            trial.stage in ("load", "infer", "benchmark") or trial.settings["runtime"] == "onnxruntime"
-        )
+        on_device = trial.stage in ("load", "infer", "benchmark") or trial.settings["runtime"] == "onnxruntime"
         killed = trial.verdict in ("hang", "timeout", "out-of-memory")
         reset = trial.kind == "device-lost" or (on_device and (killed or trial.verdict == "crash"))
         self._resets += reset
@@ -58,8 +56,6 @@ class DeviceGuard:
         if self._resets and self._resets >= self._cap:
             so_far = f"The trials may have reset the {settings.device} {self._resets} times"
             if not self._progress.confirm(f"{so_far}. Go on?"):
-                return (
-                    f"{so_far}, which is the cap. To go on, run the same command with a higher --max-resets."
-                )
+                return f"{so_far}, which is the cap. To go on, run the same command with a higher --max-resets."
             self._cap = self._resets + self._step
         return None

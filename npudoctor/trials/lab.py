@@ -142,31 +142,17 @@ class Lab:
 
     def _perform(self, plan: Plan, cancel: threading.Event) -> Trial:
         nodes = plan.graph.nodes if plan.graph else 0
-        about: dict[str, Any] = {
-            "purpose": plan.purpose,
-            "settings": plan.settings.flat(),
-            "whole": plan.whole,
-        }
+        about: dict[str, Any] = {"purpose": plan.purpose, "settings": plan.settings.flat(), "whole": plan.whole}
         about |= {"id": next(self._ids), "nodes": nodes}
         trial = self._unrepeated_suspect(plan)
         if trial is None:
             limits = self.allowance.limits(plan, self.trials)
-            with (
-                self.allowance.room_for(plan),
-                self._journalled(plan, about),
-                self.progress.task(plan.purpose),
-            ):
+            with self.allowance.room_for(plan), self._journalled(plan, about), self.progress.task(plan.purpose):
                 left = max(self.allowance.seconds_left, 0)
-                outcome, log = self._ask(
-                    plan, about["id"], replace(limits, seconds=min(limits.seconds, left)), cancel
-                )
+                outcome, log = self._ask(plan, about["id"], replace(limits, seconds=min(limits.seconds, left)), cancel)
                 if outcome.failed and shutil.disk_usage(self.scratch.folder).free < 2**20:
                     raise OSError(errno.ENOSPC, "the disk is full")  # so the device is not blamed
-                if (
-                    outcome.verdict == "timeout"
-                    and left < limits.seconds
-                    and any(t.nodes for t in self.trials)
-                ):
+                if outcome.verdict == "timeout" and left < limits.seconds and any(t.nodes for t in self.trials):
                     raise OutOfTime
             trial = Trial(**msgspec.structs.asdict(outcome), **about, log=self.keep_log(about["id"], log))
             if trial.passed and plan.judge:
@@ -197,14 +183,10 @@ class Lab:
         if not journal or journal.stopped_by_user or not plan.settings.uses_hardware:
             return None
         suspect = journal.suspects.get(plan.key)
-        if not suspect or self.progress.confirm(
-            f"The last run stopped dead during: {plan.purpose}. Try it again?"
-        ):
+        if not suspect or self.progress.confirm(f"The last run stopped dead during: {plan.purpose}. Try it again?"):
             return None
         reason = "was running when the machine froze, or when npudoctor was killed; it was not repeated"
-        return msgspec.structs.replace(
-            suspect, kind=MACHINE_STOPPED, signature=MACHINE_STOPPED, reason=reason
-        )
+        return msgspec.structs.replace(suspect, kind=MACHINE_STOPPED, signature=MACHINE_STOPPED, reason=reason)
 
     def _ask(self, plan: Plan, number: int, limits: Limits, cancel: threading.Event) -> tuple[Outcome, str]:
         if plan.command:
@@ -278,7 +260,5 @@ class Lab:
 
 
 def save_feeds(path: Path, feeds: Iterable[Feed]) -> None:
-    arrays: dict[str, Any] = {
-        f"{n}/{name}": array for n, feed in enumerate(feeds) for name, array in feed.items()
-    }
+    arrays: dict[str, Any] = {f"{n}/{name}": array for n, feed in enumerate(feeds) for name, array in feed.items()}
     np.savez(path, **arrays)

@@ -35,9 +35,7 @@ class Probe:
         if not self.asked:
             ready = self.child.watch(Limits(_IMPORT_SECONDS, limits.memory_mb, _IMPORT_IDLE), cancel)
             if ready.failed and self.child.command.stack_mb:
-                raise UnavailableError(
-                    f"Python does not start with that stack size: {ready.reason or ready.status}"
-                )
+                raise UnavailableError(f"Python does not start with that stack size: {ready.reason or ready.status}")
             if not ready.passed:
                 return ready
         self.asked = True
@@ -54,12 +52,7 @@ class ProbePool:
 
     def command(self, settings: Settings) -> Command:
         python, needs = python_with_stack() if settings.stack_mb else (sys.executable, {})
-        folders = [
-            PROBES,
-            *package_folders(settings, self._progress),
-            needs.get("PYTHONPATH"),
-            os.getenv("PYTHONPATH"),
-        ]
+        folders = [PROBES, *package_folders(settings, self._progress), needs.get("PYTHONPATH"), os.getenv("PYTHONPATH")]
         env = {
             **needs,
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, folders))),

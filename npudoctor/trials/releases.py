@@ -60,9 +60,7 @@ def openvino_release(settings: Settings) -> str | None:
     if settings.provider not in (None, OPENVINO_PROVIDER):
         return None
     wheels = (
-        [settings.provider_wheel]
-        if settings.provider_wheel
-        else [f"{n}=={installed(n)}" for n in (LEGACY, PLUGIN)]
+        [settings.provider_wheel] if settings.provider_wheel else [f"{n}=={installed(n)}" for n in (LEGACY, PLUGIN)]
     )
     return settings.openvino or next(filter(None, map(PROVIDER_WHEELS.get, wheels)), None)
 
@@ -127,9 +125,7 @@ def _provider_wheel(settings: Settings) -> str | None:
 
 
 def cache_folder(requirement: str) -> Path:
-    cache = Path(
-        os.environ.get("NPUDOCTOR_CACHE") or platformdirs.user_cache_dir("npudoctor", False)
-    ).absolute()
+    cache = Path(os.environ.get("NPUDOCTOR_CACHE") or platformdirs.user_cache_dir("npudoctor", False)).absolute()
     return cache / f"{sys.implementation.cache_tag}-{sys.platform}" / requirement.replace("==", "-")
 
 
@@ -138,10 +134,7 @@ def _install(requirement: str, progress: Progress) -> Path:
     with _installing:
         if not folder.is_dir():
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with (
-                progress.task(f"Downloading {requirement}"),
-                tempfile.TemporaryDirectory(dir=folder.parent) as partial,
-            ):
+            with progress.task(f"Downloading {requirement}"), tempfile.TemporaryDirectory(dir=folder.parent) as partial:
                 target = Path(partial, "packages")
                 _pip("install", "--no-deps", "--only-binary=:all:", "--target", str(target), requirement)
                 if not folder.is_dir():  # another run may have been quicker
@@ -150,31 +143,14 @@ def _install(requirement: str, progress: Progress) -> Path:
 
 
 def _pip(*arguments: str) -> str:
-    argv = [
-        sys.executable,
-        "-X",
-        "utf8",
-        "-m",
-        "pip",
-        "--disable-pip-version-check",
-        "--no-input",
-        *arguments,
-    ]
+    argv = [sys.executable, "-X", "utf8", "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
     try:
         done = subprocess.run(
-            argv,
-            input="",
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_PIP_SECONDS,
-            check=False,
+            argv, input="", capture_output=True, encoding="utf-8", errors="replace", timeout=_PIP_SECONDS, check=False
         )
     except subprocess.TimeoutExpired:
         raise UnavailableError(f"Downloading {arguments[-1]} took too long. Check the connection.") from None
     if done.returncode:
         said = " ".join(line for line in done.stderr.splitlines() if line.startswith("ERROR"))[-700:]
-        raise UnavailableError(
-            f"pip could not fetch {arguments[-1]}. Check the number and the connection. {said}"
-        )
+        raise UnavailableError(f"pip could not fetch {arguments[-1]}. Check the number and the connection. {said}")
     return done.stdout

@@ -51,9 +51,7 @@ FAULTS = {
     "pass": lambda: None,
     "error": lambda: fail(RuntimeError(f"Unsupported node 'n{os.getpid()}' at {id(native):#x}")),
     "unavailable": lambda: fail(Unavailable("no such device")),
-    "device-lost": lambda: fail(
-        RuntimeError("L0 zeFenceHostSynchronize result: ZE_RESULT_ERROR_DEVICE_LOST")
-    ),
+    "device-lost": lambda: fail(RuntimeError("L0 zeFenceHostSynchronize result: ZE_RESULT_ERROR_DEVICE_LOST")),
     "no-memory": lambda: bytearray(2**50),
     "segfault": native.segfault_on_thread,
     "abort": os.abort,

@@ -114,9 +114,7 @@ class Compiled:
         for node in model.graph.node if self.faulty and SCRIPT["fault"] == "wrong" else []:
             if node.name == SCRIPT["node"]:
                 node.op_type = "Neg"
-        self.session = onnxruntime.InferenceSession(
-            model.SerializeToString(), providers=["CPUExecutionProvider"]
-        )
+        self.session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
         return self
 
     def infer(self, inputs):
@@ -125,6 +123,4 @@ class Compiled:
         if self.faulty:
             strike()
         outputs = self.session.run(None, inputs)
-        return {
-            Port(value.name): np.asarray(got) for value, got in zip(self.graph.output, outputs, strict=True)
-        }
+        return {Port(value.name): np.asarray(got) for value, got in zip(self.graph.output, outputs, strict=True)}

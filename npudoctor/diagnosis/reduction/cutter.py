@@ -52,20 +52,14 @@ class Cutter:
 
     def build(self, cut: Cut) -> onnx.ModelProto | None:
         """None if a value at the cut has no known type."""
-        stand_ins = {
-            self.nodes[node].output[0]: self.nodes[node].input[position] for node, position in cut.bypassed
-        }
+        stand_ins = {self.nodes[node].output[0]: self.nodes[node].input[position] for node, position in cut.bypassed}
         nodes = [self.nodes[index] for index in cut.kept]
         made = dict.fromkeys(name for node in nodes for name in node.output if name)
         joins = _joins({name for index in cut.kept for name in self._reads[index]}, stand_ins, made)
         read = dict.fromkeys(joins.get(name, name) for index in cut.kept for name in self._reads[index])
-        constants = {
-            name: self._weights.get(name) or self._recorded.get(name) for name in read if name not in made
-        }
+        constants = {name: self._weights.get(name) or self._recorded.get(name) for name in read if name not in made}
         inputs = [name for name, constant in constants.items() if constant is None]
-        outputs = [
-            name for name in made if name in self._outputs or (name not in read and name in self._read)
-        ]
+        outputs = [name for name in made if name in self._outputs or (name not in read and name in self._read)]
         if not outputs or not all(map(self._has_rank, inputs)) or not all(map(self._has_rank, outputs)):
             return None
         weights = list(filter(None, constants.values()))
@@ -73,9 +67,7 @@ class Cutter:
         graph = helper.make_graph(
             nodes, "cut", [self.types[n] for n in listed], [self.types[n] for n in outputs], weights
         )
-        graph.sparse_initializer.extend(
-            s for s in self.proto.graph.sparse_initializer if s.values.name in read
-        )
+        graph.sparse_initializer.extend(s for s in self.proto.graph.sparse_initializer if s.values.name in read)
         for node in graphs.all_nodes(graph.node) if joins else ():
             node.input[:] = [joins.get(name, name) for name in node.input]
         called = any(node.domain for node in graphs.all_nodes(nodes))
@@ -89,9 +81,7 @@ class Cutter:
 
     def _has_rank(self, name: str) -> bool:
         value = self.types.get(name)
-        return value is not None and (
-            not value.type.HasField("tensor_type") or graphs.dims(value) is not None
-        )
+        return value is not None and (not value.type.HasField("tensor_type") or graphs.dims(value) is not None)
 
     def _is_described(self, name: str) -> bool:
         if not self._has_rank(name):

@@ -92,14 +92,10 @@ class Reducer:
         graph = self.result.graph
         cutter = Cutter(graph.proto)
         if names := cutter.to_record():
-            cutter.record(
-                *recorded_values(self.oracle.lab, graph, self.oracle.settings, names, MAX_RECORDED_SIZE)
-            )
+            cutter.record(*recorded_values(self.oracle.lab, graph, self.oracle.settings, names, MAX_RECORDED_SIZE))
         return cutter
 
-    def _built(
-        self, cutter: Cutter, cuts: Iterable[Cut], offered: list[tuple[Cut, Graph]]
-    ) -> Iterator[Graph]:
+    def _built(self, cutter: Cutter, cuts: Iterable[Cut], offered: list[tuple[Cut, Graph]]) -> Iterator[Graph]:
         for cut in cuts:
             if proto := cutter.build(cut):
                 offered.append((cut, self._store.save_proto(proto)))
@@ -146,9 +142,7 @@ class Reducer:
             return  # it followed another
 
         def failing(sizes: list[int]) -> list[bool]:
-            drafts = {
-                size: resize.resized(base.proto, dimension.size, size, self._store.array) for size in sizes
-            }
+            drafts = {size: resize.resized(base.proto, dimension.size, size, self._store.array) for size in sizes}
             valid = {size: self._store.save(draft) for size, draft in drafts.items() if draft}
             trials = dict(zip(valid, self.oracle.try_all(valid.values()), strict=True))
             tried.update({size: (valid[size], trial.passed) for size, trial in trials.items()})
@@ -157,9 +151,7 @@ class Reducer:
         # Not 1 at first: compilers treat that size apart, and it would merge with other axes.
         if dimension.size <= 2:
             return
-        size = (
-            2 if failing([2])[0] else search.smallest_failing(2, dimension.size, failing, self.oracle.width)
-        )
+        size = 2 if failing([2])[0] else search.smallest_failing(2, dimension.size, failing, self.oracle.width)
         passing = max((s for s, (_, passed) in tried.items() if passed and s < size), default=None)
         if size < dimension.size:
             self._adopt(tried[size][0])
@@ -183,9 +175,7 @@ class Reducer:
     def _neighbours(self) -> Iterator[tuple[str, Graph]]:
         proto = self.result.graph.proto
         for limit in reversed(self.result.thresholds):
-            if limit.passes_at and (
-                draft := resize.resized(proto, limit.fails_at, limit.passes_at, self._store.array)
-            ):
+            if limit.passes_at and (draft := resize.resized(proto, limit.fails_at, limit.passes_at, self._store.array)):
                 change = f"{limit.dimension} {limit.passes_at} in place of {limit.fails_at}"
                 yield change, self._store.save(draft)
         cutter = self._cutter()

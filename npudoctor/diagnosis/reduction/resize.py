@@ -47,10 +47,7 @@ def resized(proto: onnx.ModelProto, old: int, new: int, read: ReadArray) -> Draf
     for sizes in ({old: new}, derived | {old: new}):
         draft = _with_weights(proto, lambda tensor: _cropped(proto, tensor, read(tensor), sizes))  # noqa: B023
         inputs = graphs.fed_inputs(draft.proto.graph)
-        shapes = {
-            v.name: [sizes.get(d, d) if isinstance(d, int) else d for d in graphs.dims(v) or []]
-            for v in inputs
-        }
+        shapes = {v.name: [sizes.get(d, d) if isinstance(d, int) else d for d in graphs.dims(v) or []] for v in inputs}
         graphs.set_input_shapes(draft.proto, shapes)
         if _is_consistent(draft.proto):
             return draft
@@ -103,11 +100,11 @@ def _is_consistent(proto: onnx.ModelProto) -> bool:
         first, second = (shapes.get(name, []) for name in (*node.input, "", "")[:2])
         result = shapes.get(node.output[0], [])
         if node.op_type == "Conv" and len(first) == len(second) > 2 and isinstance(first[1], int):
-            if first[1] != graphs.attribute(node, "group", 1) * int(second[1] or 0):
-                return False
+            taken, given = first[1], graphs.attribute(node, "group", 1) * int(second[1] or 0)
         elif node.op_type == "Reshape" and all(isinstance(size, int) for size in first + result):
-            if math.prod(int(size or 0) for size in first) != math.prod(int(size or 0) for size in result):
-                return False
-    return not any(
-        0 in shape for name, shape in shapes.items() if name in {v.name for v in proto.graph.output}
-    )
+            taken, given = (math.prod(int(size or 0) for size in shape) for shape in (first, result))
+        else:
+            continue
+        if taken != given:
+            return False
+    return not any(0 in shape for name, shape in shapes.items() if name in {v.name for v in proto.graph.output})

@@ -68,9 +68,7 @@ def _sweep(cut: Cut, size: int, first_failing: FirstFailing, bypasses: Bypasses)
     return cut
 
 
-def _offer(
-    cut: Cut, stretches: list[tuple[int, int]], bypasses: Bypasses, offered: dict[Cut, int]
-) -> Iterator[Cut]:
+def _offer(cut: Cut, stretches: list[tuple[int, int]], bypasses: Bypasses, offered: dict[Cut, int]) -> Iterator[Cut]:
     for start, size in stretches:
         for candidate in _without(cut, start, size, bypasses):
             offered[candidate] = start

@@ -32,9 +32,7 @@ def apply(
         if index in surroundings and any(around <= surroundings[index] for around in wanted):
             editor.prefix = graphs.label(node)
             try:
-                rewrite.spell(
-                    Site(editor, node, lambda name: read(weights[name]) if name in weights else None)
-                )
+                rewrite.spell(Site(editor, node, lambda name: read(weights[name]) if name in weights else None))
             except DoesNotFit:
                 del editor.nodes[before:]
         if len(editor.nodes) == before:

@@ -77,9 +77,7 @@ def _axis_by_axis(s: Site) -> str:
     s.require_floats()
     axes, keep = s.reduced_axes(), s.attribute("keepdims", 1)
     require(len(axes) > 1)
-    return reduce(
-        lambda x, axis: s.editor.along(s.node.op_type, x, [axis], keepdims=keep), reversed(axes), s.x
-    )
+    return reduce(lambda x, axis: s.editor.along(s.node.op_type, x, [axis], keepdims=keep), reversed(axes), s.x)
 
 
 @rewrite(_REDUCTIONS, "a Reshape that merges its axes, and {op} over that one")
@@ -152,9 +150,7 @@ def _product_in_halves(s: Site) -> str:
 def _gemm_as_product(s: Site) -> str:
     require(s.attribute("alpha", 1) == s.attribute("beta", 1) == 1)
     flags = s.attribute("transA"), s.attribute("transB")
-    sides = (
-        s.op("Transpose", name) if flag else name for name, flag in zip(s.node.input, flags, strict=False)
-    )
+    sides = (s.op("Transpose", name) if flag else name for name, flag in zip(s.node.input, flags, strict=False))
     product = s.op("MatMul", *sides)
     return s.op("Add", product, s.node.input[2]) if s.has_input(2) else product
 
@@ -166,11 +162,7 @@ def _softmax(s: Site) -> str:
     shifted = s.op("Sub", s.x, s.editor.along("ReduceMax", s.x, axes, keepdims=1))
     powers = s.op("Exp", shifted)
     total = s.editor.along("ReduceSum", powers, axes, keepdims=1)
-    return (
-        s.op("Div", powers, total)
-        if s.node.op_type == "Softmax"
-        else s.op("Sub", shifted, s.op("Log", total))
-    )
+    return s.op("Div", powers, total) if s.node.op_type == "Softmax" else s.op("Sub", shifted, s.op("Log", total))
 
 
 @rewrite("LayerNormalization", "ReduceMean, Sqrt and Div")

@@ -29,18 +29,10 @@ def repairs(case: Case) -> Iterator[Repair]:
         return
     store, cut = case.lab.store, case.cut.proto
     present = {node.op_type for node in cut.graph.node}
-    rewritten = (
-        (rewrite, apply(rewrite, cut, store.array)) for rewrite in TABLE if rewrite.op_type in present
-    )
-    fitting = [
-        (r, Experiment(name=r.description), store.save(result.draft))
-        for r, result in rewritten
-        if result.nodes
-    ]
+    rewritten = ((rewrite, apply(rewrite, cut, store.array)) for rewrite in TABLE if rewrite.op_type in present)
+    fitting = [(r, Experiment(name=r.description), store.save(result.draft)) for r, result in rewritten if result.nodes]
     case.findings.experiments += [experiment for _, experiment, _ in fitting]
-    plans = (
-        case.oracle.plan(graph, purpose=f"Rewriting {experiment.name}") for _, experiment, graph in fitting
-    )
+    plans = (case.oracle.plan(graph, purpose=f"Rewriting {experiment.name}") for _, experiment, graph in fitting)
     for index, trial in case.lab.as_they_end(plans):
         note(case, fitting[index][1], trial)
     for rewrite, experiment, _ in fitting:
@@ -52,9 +44,7 @@ def _whole(case: Case, rewrite: Rewrite, experiment: Experiment) -> Iterator[Rep
     """First where the pattern recurs, then at every such operator."""
     assert case.cut
     store = case.lab.store
-    source = store.save(
-        case.model.draft(case.settings.changed({"batch": "dynamic"}) if case.net else case.settings)
-    )
+    source = store.save(case.model.draft(case.settings.changed({"batch": "dynamic"}) if case.net else case.settings))
     done: list[str] = []
     for pattern in (case.cut.proto, None):
         draft, replaced = apply(rewrite, source.proto, store.array, pattern)
@@ -69,12 +59,8 @@ def _whole(case: Case, rewrite: Rewrite, experiment: Experiment) -> Iterator[Rep
             summary = f"Use the repaired model {_file_name(case, 'repaired')} ({change})"
             if case.net:
                 board = "x".join(map(str, case.settings.board))
-                summary += (
-                    f", with -model in KataGo 1.18 or later, for {board}{' or less' * case.settings.masked}"
-                )
-            found = Workaround(
-                summary=summary, route="model", rewrite=rewrite.description, rewritten=replaced
-            )
+                summary += f", with -model in KataGo 1.18 or later, for {board}{' or less' * case.settings.masked}"
+            found = Workaround(summary=summary, route="model", rewrite=rewrite.description, rewritten=replaced)
             yield Repair(experiment, found, graph, case.settings, file)
 
 
@@ -92,10 +78,7 @@ def hand_out(case: Case, repair: Repair) -> bool:
     else:
         accuracy = numerics.compare(repair.graph, original, feeds, outputs, expected)
         half = any(array.dtype == "float16" for array in expected[0].values())
-        agrees = (
-            accuracy.worst <= (_HALF_PRECISION_AGREES_WITHIN if half else _AGREES_WITHIN)
-            and not accuracy.problem
-        )
+        agrees = accuracy.worst <= (_HALF_PRECISION_AGREES_WITHIN if half else _AGREES_WITHIN) and not accuracy.problem
         problem = "" if agrees else f"it changes the outputs on the CPU, by {accuracy.worst:.1e}"
         found.cost += f"; on the CPU its outputs differ from the original's by {accuracy.worst:.1e}"
     if problem:

@@ -22,9 +22,7 @@ def require(condition: object) -> None:
 
 
 class Site:
-    def __init__(
-        self, editor: Editor, node: onnx.NodeProto, constant_of: Callable[[str], Array | None]
-    ) -> None:
+    def __init__(self, editor: Editor, node: onnx.NodeProto, constant_of: Callable[[str], Array | None]) -> None:
         self.editor, self.node, self._constant_of = editor, node, constant_of
         self.op = editor.op
         self.x = node.input[0]
@@ -62,9 +60,7 @@ class Site:
 
     def floats(self, values: Any) -> str:
         """A constant of the first input's type."""
-        return self.editor.constant(
-            np.asarray(values, helper.tensor_dtype_to_np_dtype(self.require_floats()))
-        )
+        return self.editor.constant(np.asarray(values, helper.tensor_dtype_to_np_dtype(self.require_floats())))
 
     def reshape(self, x: str, shape: list[int]) -> str:
         return self.op("Reshape", x, self.editor.integers(shape))

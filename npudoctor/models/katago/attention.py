@@ -37,9 +37,7 @@ def attend(layers: Layers, block: n.Attention, x: str, score_bias: str | None) -
     mixed = layers.op("MatMul", f"{name}/sv", layers.op("Softmax", f"{name}/softmax", scores, axis=3), value)
     mixed = layers.transpose(f"{name}/svT", mixed, _SWAP_HEADS if layers.nhwc else _SWAP_LAST)
     board, channels = [layers.height, layers.width], block.last.weights.shape[0]
-    return layers.reshape(
-        f"{name}/attn", mixed, [-1, *board, channels] if layers.nhwc else [0, channels, *board]
-    )
+    return layers.reshape(f"{name}/attn", mixed, [-1, *board, channels] if layers.nhwc else [0, channels, *board])
 
 
 def _heads(layers: Layers, block: n.Attention, name: str, projection: n.Linear, x: str) -> str:

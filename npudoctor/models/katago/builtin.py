@@ -87,9 +87,7 @@ class _RandomNet:
         if self.shape.kind == "nested":
             mid = width // 2
             pre, first = self.norm(f"{name}.normp", width), self.linear(f"{name}.convp", 1, 1, width, mid)
-            inner: list[n.Block] = [
-                self.residual(f"{name}.blockstack.{i}", mid, pool * (i == 0)) for i in (0, 1)
-            ]
+            inner: list[n.Block] = [self.residual(f"{name}.blockstack.{i}", mid, pool * (i == 0)) for i in (0, 1)]
             last = self.linear(f"{name}.convq", 1, 1, mid, width, gain=0.3)
             return n.Nested(name, pre, first, inner, self.norm(f"{name}.normq", mid), last)
         norm = self.rms(f"{name}.norm")

@@ -138,9 +138,7 @@ class Layers:
 
     def normalize(self, norm: n.RmsNorm, x: str, mean_square: str) -> str:
         name = norm.name
-        root = self.op(
-            "Sqrt", f"{name}/rmsstd", self.with_scalar("Add", f"{name}/denom", mean_square, norm.epsilon)
-        )
+        root = self.op("Sqrt", f"{name}/rmsstd", self.with_scalar("Add", f"{name}/denom", mean_square, norm.epsilon))
         x = self.op("Div", f"{name}/normed", x, root)
         return self.op("Mul", f"{name}/scaled", x, self.per_channel(f"{name}.weight", norm.weights))
 
@@ -164,17 +162,13 @@ class Layers:
 
     def pool(self, name: str, x: str, with_max: bool) -> str:
         if self.masked:
-            mean = self.op(
-                "Div", f"{name}/gpmean", self.over_board("ReduceSum", f"{name}/gpsum", x), self.area
-            )
+            mean = self.op("Div", f"{name}/gpmean", self.over_board("ReduceSum", f"{name}/gpsum", x), self.area)
         else:
             mean = self.over_board("ReduceMean", f"{name}/gpmean", x)
         scaled = self.op("Mul", f"{name}/gpmeanscale", mean, self.linear_factor)
         if with_max:
             if self.masked:  # off-board points sink below any activation
-                x = self.op(
-                    "Add", f"{name}/gpmaskadd", x, self.with_scalar("Add", f"{name}/gpmaskshift", MASK, -1)
-                )
+                x = self.op("Add", f"{name}/gpmaskadd", x, self.with_scalar("Add", f"{name}/gpmaskshift", MASK, -1))
             third = self.over_board("ReduceMax", f"{name}/gpmax", x)
         else:
             third = self.op("Mul", f"{name}/gpmeanquad", mean, self.square_factor)

@@ -13,6 +13,7 @@ MAX_WEIGHTS = 2**32
 MAX_EXPANSION = 50  # real weights hardly compress; this much is a bomb, or a false size
 _FREE_BYTES = 2**26
 _WINDOW = 2**16
+_CHUNK = 2**18  # inflating is quickest into memory that stays in the cache
 _MAX_WORD = 1024
 _WORD = re.compile(rb"\s*(\S*)")
 _BINARY = re.compile(rb"\s*@BIN@")
@@ -109,8 +110,8 @@ class Tokens:
         held = self._buffer[start : start + len(target)]
         self._at = start + len(held)
         target[: len(held)] = held
-        for offset in range(len(held), len(target), 2**22):
-            wanted = min(2**22, len(target) - offset)
+        for offset in range(len(held), len(target), _CHUNK):
+            wanted = min(_CHUNK, len(target) - offset)
             chunk = self._stream.read(wanted)
             if len(chunk) < wanted:
                 raise EOFError
