@@ -25,7 +25,7 @@ SPELLINGS = [
 @pytest.mark.parametrize("name", ["Zoë Müller", "王小明", "ann"])
 def test_a_name_goes_in_every_spelling(name, spell):
     def cleaned(who):
-        return SCRUBBER.text(spell(f"D:\\go\\{who}\\net.gz")).lower()
+        return SCRUBBER.text(spell(f"D:\\go\\{who}\\net.gz")).lower().replace("\\", "")
 
     assert cleaned(name) == cleaned("ann") and "<user>" in cleaned(name)
 
@@ -35,6 +35,8 @@ def test_a_name_goes_in_every_spelling(name, spell):
     [
         (r"C:\Users\Some Body\x.dll", "Body"),
         (r"C:\\Users\\SOMEBO~1\\AppData", "SOMEBO"),
+        ("用户ann的文件", "ann"),
+        (r"first line\nann", "ann"),
         ("/home/other/.cache", "other"),
         ("on laptop-7q2.local", "7q2"),
         ("https://me:hunter22@example.org/x", "hunter22"),

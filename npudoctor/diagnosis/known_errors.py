@@ -74,7 +74,7 @@ TABLE = [
     KnownError(
         "driver-too-old", "compile", "the driver",
         r"Plugin L0 API (minor|major) version|Unsupported configuration key: NPU_|is NOT compatible with the ELF"
-        r"|driver.{0,30}(too old|outdated)|update (your|the) (NPU )?driver|Incompatible (graph|driver) ext"
+        r"|driver.{0,30}(too old|outdated)|(?<!try to )update (your|the) (NPU )?driver|Incompatible (graph|driver) ext"
         r"|\[ NOT_FOUND \] Option 'NPU_\w+' is not supported",
         "The driver, its compiler or the firmware is probably older than this OpenVINO, or from another release.",
         _DRIVER,
@@ -182,18 +182,18 @@ TABLE = [
         _DRIVER,
     ),
     KnownError(
-        "compile-failed", "compile", "the compiler",
-        r"Compiler returned msg|Compilation failed|pfnCreate2? result|Failed Pass|Pass failed",
-        "The NPU compiler refused the model without a clear reason; one such case was a regression in the driver.",
-        f"Try the previous driver. {_CHECK}",
-    ),
-    KnownError(
         "cpu-fallback", "set-up", "the set-up",
         r"fall(ing|s|en)? ?back to (OV |the |\W+)?CPU|is not in available provider names"
         r"|Failed to create \w+ExecutionProvider"
         r"|nodes were not assigned to the preferred execution provider",
         "The program carried on, wholly or in part, on the CPU, so it looks fine but is slow.",
         "Look above this line for the reason. `npudoctor check MODEL` never falls back.",
+    ),
+    KnownError(
+        "compile-failed", "compile", "the compiler",
+        r"Compiler returned msg|Compilation failed|pfnCreate2? result|Failed Pass|Pass failed",
+        "The NPU compiler refused the model without a clear reason; one such case was a regression in the driver.",
+        f"Try the previous driver. {_CHECK}",
     ),
     KnownError(
         "native-crash", "compile", "unknown",

@@ -57,7 +57,7 @@ def load_model(source: str | Path, progress: Progress | None = None) -> Model:
             f"{path.name} uses {error}; this npudoctor reads formats up to {NEWEST_VERSION}. "
             "Update npudoctor, or check the file that `katago dumponnx` makes from it."
         ) from None
-    except (FormatError, ValueError, isal_zlib.error, igzip.BadGzipFile) as error:
+    except (FormatError, ValueError, isal_zlib.error, igzip.BadGzipFile) as error:  # type: ignore[misc]
         raise InputError(f"{path.name} is damaged: {error}. Download or export it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

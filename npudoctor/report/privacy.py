@@ -30,7 +30,7 @@ _COMMON = {
     "cpu",
 }
 _SECRET_NAME = r"token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|credential"
-_SLASH = r"(?:\\+|/+|%5C|%2F)"
+_SLASH = r"(?:\\{1,8}|/{1,4}|%5C|%2F)"
 _NAME_PART = r"[^\\/\s\"'<>|:*?]+"
 _PATTERNS = [
     # A folder's name may hold spaces, which is known only if more of the path follows.
@@ -56,12 +56,7 @@ class Scrubber:
     def __init__(self, names: dict[str, str]) -> None:
         """`names`: each private text, and what stands in for it."""
         known = [
-            (
-                rf"(?<![^\W_]){_spellings(text)}(?![^\W_])"
-                if text.isascii() and text[0].isalnum()
-                else _spellings(text) + r"(?![a-z0-9])",
-                mark,
-            )
+            (_as_a_word(text), mark)
             for text, mark in sorted(names.items(), key=lambda entry: -len(entry[0]))
             if len(text) > text.isascii() and text.lower() not in _COMMON
         ]
@@ -96,6 +91,13 @@ class Scrubber:
 
 def _from_environment(variables: Iterable[str], mark: str) -> dict[str, str]:
     return {os.environ[name]: mark for name in variables if os.environ.get(name)}
+
+
+def _as_a_word(text: str) -> str:
+    """Other scripts have no spaces between words, so only a plain name needs an edge before it."""
+    if text.isascii() and text[0].isalnum():
+        return rf"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{{2}})|(?<=\\[nrt])){_spellings(text)}(?![a-z0-9])"
+    return _spellings(text) + r"(?![a-z0-9])"
 
 
 def _spellings(text: str) -> str:
