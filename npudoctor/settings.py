@@ -20,6 +20,15 @@ PLATFORMS = {
 DEFAULT_MODEL = "katago:b4c32"
 OPENVINO_PROVIDER = "OpenVINOExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
+KATAGO_PROVIDERS = {  # by their names in its config, but for OpenVINO's
+    "cpu": CPU_PROVIDER,
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "migraphx": "MIGraphXExecutionProvider",
+    "directml": "DmlExecutionProvider",
+    "coreml": "CoreMLExecutionProvider",
+}
+_PROVIDER_DEVICES = {CPU_PROVIDER: "CPU", "QNNExecutionProvider": "NPU", "VitisAIExecutionProvider": "NPU"}
 MAX_BOARD, MAX_BATCH = 64, 4096
 GRAPH_FIELDS = ("board", "masked", "scale8", "nhwc", "blocks", "batch", "shapes")
 
@@ -59,7 +68,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return not self.offline and self.device != "CPU"
 
     @property
+    def uses_openvino(self) -> bool:
+        return self.runtime == "openvino" or self.provider in (None, OPENVINO_PROVIDER)
+
+    @property
     def target(self) -> str:
+        if self.provider and not self.uses_openvino and self.provider != CPU_PROVIDER:
+            return self.provider  # it chooses its own device
         return f"{platform_name(self.platform)} NPU (offline)" if self.platform else self.device
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
@@ -125,6 +140,11 @@ class Options:
     memory_mb: float | None = None
     max_resets: int = 3
     dumps: bool = True
+
+
+def device_of(provider: str) -> str:
+    """The kind of device that a provider other than OpenVINO's runs on."""
+    return _PROVIDER_DEVICES.get(provider, "GPU")
 
 
 def release_name(text: str) -> str:

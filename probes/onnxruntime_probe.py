@@ -5,10 +5,11 @@ import importlib.util
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
-from channel import Unavailable, send
+from channel import Unavailable, send, unless_missing
 
 OPENVINO = "OpenVINOExecutionProvider"
 CPU = "CPUExecutionProvider"
@@ -16,7 +17,13 @@ CPU = "CPUExecutionProvider"
 ort.disable_telemetry_events()
 _LEGACY = OPENVINO in ort.get_available_providers()
 if _LEGACY and sys.platform == "win32":
-    importlib.import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
+    # The wheel's own helper looks only in site-packages, and would miss the release that it was built on.
+    _spec = importlib.util.find_spec("openvino")
+    if not (_spec and _spec.origin):
+        raise Unavailable("The legacy OpenVINO provider needs the openvino package")
+    _libraries = str(Path(_spec.origin).with_name("libs"))
+    os.environ["PATH"] = _libraries + os.pathsep + os.environ["PATH"]
+    os.add_dll_directory(_libraries)
 
 
 @functools.cache
@@ -54,12 +61,8 @@ class Session:
         else:
             options.add_provider_for_devices([_plugin_device(request)], {"load_config": _config(request)})
         send(stage="compile")
-        try:
+        with unless_missing():
             self.session = ort.InferenceSession(request["model"], options, providers, enable_fallback=False)
-        except Exception as error:
-            if any(text in str(error) for text in ("is not available", "Could not find an NPU device")):
-                raise Unavailable(str(error).strip().splitlines()[-1]) from error
-            raise
         if provider not in self.session.get_providers():
             raise Unavailable(f"ONNX Runtime could not load {provider}, and would have used the CPU")
         send(info={"EXECUTION_DEVICES": request["device"]})
@@ -105,6 +108,11 @@ def _plugin_device(request: dict[str, Any]) -> Any:
     offered = [device.ep_metadata.get(key, "") for device in devices]
     for device, name in zip(devices, offered, strict=True):
         if wanted in (name, name.split(".")[0]):
-            send(info={"plugin": device.ep_metadata.get("version")})
+            send(
+                info={
+                    "plugin": device.ep_metadata.get("version"),
+                    "DEVICE_ARCHITECTURE": device.ep_metadata.get("npu_platform"),
+                }
+            )
             return device
     raise Unavailable(f"The OpenVINO provider offers no {wanted}; it offers {', '.join(offered) or 'nothing'}")

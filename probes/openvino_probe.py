@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 import openvino as ov
-from channel import Unavailable, send
+from channel import Unavailable, send, unless_missing
 
 _DEVICE_FACTS = (
     "FULL_DEVICE_NAME",
@@ -18,14 +18,6 @@ _DEVICE_FACTS = (
     "GPU_DRIVER_VERSION",
 )
 _MODEL_FACTS = ("EXECUTION_DEVICES", "NPU_COMPILER_TYPE", "NPU_COMPILER_VERSION", "INFERENCE_PRECISION_HINT")
-_NOT_THERE = (
-    "Could not find an NPU device",
-    "Plugin compiler is absent",
-    "No available devices",
-    "No available backend",
-    "is not registered in the OpenVINO Runtime",
-    "Unsupported platform",
-)
 
 
 @functools.cache
@@ -65,12 +57,8 @@ class Session:
         send(stage="read")
         model = _core().read_model(request["model"])
         send(stage="compile")
-        try:
+        with unless_missing():
             self.compiled = _core().compile_model(model, device, config)
-        except RuntimeError as error:
-            if reason := next((text for text in _NOT_THERE if text in str(error)), None):
-                raise Unavailable(reason) from error
-            raise
         facts = _facts(self.compiled.get_property, _MODEL_FACTS)
         send(info=facts)
         ran_on = facts.get("EXECUTION_DEVICES") or device  # offline, newer releases list none

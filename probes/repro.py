@@ -2,7 +2,7 @@
 
     python repro.py [OTHER.onnx]
 
-Exit code: 0 it passes here; 1 it fails; 3 the runtime or the device is missing.
+Exit code: 0 it passes here; 1 it fails; 3 the runtime, the device or a file is missing.
 """
 
 import json
@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import IO, Any
 
 HERE = Path(__file__).absolute().parent
-WRONG_FROM = 0.3  # relative error
 
 
 def relay(pipe: IO[bytes], overflowed: threading.Event) -> None:
@@ -57,33 +56,38 @@ def run(job: dict[str, Any], folder: Path) -> tuple[dict[str, Any], str | None]:
     return merged, None if "done" in merged else merged.get("error") or f"exit code {code} (0x{code & 0xFFFFFFFF:08X})"
 
 
-def wrong_outputs(outputs: str) -> str | None:
+def wrong_outputs(outputs: str, expected: Path, wrong_from: float) -> str | None:
     import numpy as np
 
-    with np.load(outputs) as got, np.load(HERE / "expected.npz") as wanted:
-        for name in wanted.files:
-            a, b = got[name].astype(float), wanted[name].astype(float)
-            if a.shape != b.shape or not (np.isfinite(a) | ((a == b) & (a < 0))).all():
-                return f"{name} is not finite, or has the wrong shape"
-            a, b = a[np.isfinite(b)], b[np.isfinite(b)]
-            if a.size and np.sqrt(np.mean((a - b) ** 2)) >= WRONG_FROM * max(np.sqrt(np.mean(b**2)), 0.01):
-                return f"{name} differs from the FP32 reference"
+    with np.load(outputs) as stored:
+        got = {name: stored[name].astype(float) for name in stored.files}
+    wanted = {name: array.astype(float) for name, array in np.load(expected).items()} if expected.exists() else got
+    for name, b in wanted.items():
+        a = got[name]
+        if a.shape != b.shape or not (np.isfinite(a) | ((a == b) & (a < 0))).all():  # minus infinity masks a logit
+            return f"{name} is not finite, or has the wrong shape"
+        a, b = a[np.isfinite(b)], b[np.isfinite(b)]
+        if a.size and np.sqrt(np.mean((a - b) ** 2)) >= wrong_from * max(np.sqrt(np.mean(b**2)), 0.01):
+            return f"{name} differs from the FP32 reference"
     return None
 
 
 def main(other_model: str | None = None) -> int:
     job = json.loads((HERE / "repro.json").read_bytes())
     print("Reported:", ascii(job["seen"]), flush=True)
+    model = Path(other_model).absolute() if other_model else HERE / "reproducer.onnx"
+    inputs, expected = model.with_suffix(".inputs.npz"), model.with_suffix(".expected.npz")
+    for needed in [model, *[inputs] * job["infers"], *[expected] * (job["kind"] == "wrong-values")]:
+        if not needed.exists():
+            print(f"NOT TESTED: there is no {needed.name!a}")
+            return 3
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        job["model"] = str(Path(other_model).absolute() if other_model else HERE / job["model"])
-        job["cache"] = job["cache"] and folder
-        if other_model:  # the inputs fit only the reproducer
-            job.pop("inputs", None)
-        if "inputs" in job:
-            job["inputs"], job["outputs"] = str(HERE / job["inputs"]), str(Path(folder, job["outputs"]))
+        job |= {"model": str(model), "cache": job["cache"] and folder}
+        if job["infers"]:
+            job |= {"inputs": str(inputs), "outputs": str(Path(folder, "outputs.npz"))}
         events, problem = run(job, Path(folder))
-        if not problem and "inputs" in job and (HERE / "expected.npz").exists():
-            problem = wrong_outputs(job["outputs"])
+        if not problem and job["kind"] in ("non-finite", "wrong-values"):
+            problem = wrong_outputs(job["outputs"], expected, job["wrong_from"])
     release = events.get("openvino") or events.get("onnxruntime")
     if "unavailable" in events:
         print("NOT TESTED:", ascii(events["unavailable"]))

@@ -1,6 +1,7 @@
 """The command line. Each command imports its job only when it runs, so that --help is quick."""
 
 import io
+import signal
 import sys
 
 import click
@@ -35,6 +36,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy code page lacks most characters
             stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job is no frozen machine
     try:
         # Click would expand ~, $NAME and * in arguments on Windows, also in those meant for `run`.
         code = npudoctor.main(prog_name="npudoctor", standalone_mode=False, windows_expand_args=False)

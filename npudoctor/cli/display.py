@@ -85,8 +85,13 @@ class Display(Progress):
         self._say(text)
 
     def confirm(self, question: str) -> bool:
+        if not (self._console.is_terminal and sys.stdin.isatty()):
+            return False
         with self._paused():
-            return self._console.is_terminal and sys.stdin.isatty() and click.confirm(printable(question), err=True)
+            try:
+                return click.confirm(printable(question), err=True)
+            except click.Abort:
+                raise KeyboardInterrupt from None
 
     def show(self, report: "Report") -> None:
         from npudoctor.report.terminal import show_report

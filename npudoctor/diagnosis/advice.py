@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 from npudoctor.diagnosis.findings import Route, Workaround
-from npudoctor.settings import CPU_PROVIDER, Settings, describe_changes
+from npudoctor.settings import KATAGO_PROVIDERS, Settings, describe_changes
 from npudoctor.trials.trial import Trial
 
 # A Go player can edit a config or take another build, but cannot set a device property.
@@ -15,10 +15,9 @@ _ENGINEER_ORDER: list[Route] = ["setting", "property", "model", "release", "conf
 
 def config_lines(changes: Mapping[str, Any]) -> list[str] | None:
     """None unless KataGo's config can make the whole change."""
-    if changes.get("provider") == CPU_PROVIDER:
-        return ["onnxProvider = cpu"]
-    lines = []
-    for key, value in changes.items():
+    lines = [f"onnxProvider = {name}" for name, known in KATAGO_PROVIDERS.items() if known == changes.get("provider")]
+    implied = ("device", "provider", "runtime", "openvino") if lines else ()
+    for key, value in ((key, value) for key, value in changes.items() if key not in implied):
         match key, value:
             case "masked", _:
                 lines.append(f"requireMaxBoardSize = {str(not value).lower()}")
@@ -36,6 +35,8 @@ def config_lines(changes: Mapping[str, Any]) -> list[str] | None:
                 lines.append("onnxOpenVINOCacheDir: delete this line")
             case "INFERENCE_PRECISION_HINT", "f32":
                 lines.append("onnxOpenVINOPrecision = FP32")
+            case "EXECUTION_MODE_HINT", "ACCURACY":
+                lines.append("onnxOpenVINOPrecision = ACCURACY")
             case "platform" | "properties", _:
                 continue
             case _:
@@ -69,6 +70,8 @@ def verified(found: Workaround, trial: Trial, settings: Settings) -> Workaround:
     if latencies := trial.info.get("latencies"):
         batch = settings.batch if isinstance(settings.batch, int) else 1
         found.cost += f", {batch / median(latencies):,.1f} evaluations a second"
+    elif "nnMaxBatchSize = 1" in found.config:  # see KataGo's cpp/program/setup.cpp
+        found.cost += "; NPUs have given NaN at batch 1, and inference was not tested"
     return found
 
 
@@ -87,4 +90,6 @@ def _step(key: str, value: Any) -> str:
             return f"give the program's threads {value} MB of stack (/STACK on Windows, ulimit -s on Linux)"
         case "runtime":
             return "go through ONNX Runtime" if value == "onnxruntime" else "call OpenVINO directly"
+    if value is None:
+        return f"leave {key} unset"
     return f"set {'the OpenVINO property ' if key.isupper() else ''}{describe_changes({key: value})}"

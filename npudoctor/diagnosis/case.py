@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from npudoctor.diagnosis.findings import Findings
+from npudoctor.diagnosis.findings import Findings, Workaround
 from npudoctor.diagnosis.oracle import Oracle
 from npudoctor.diagnosis.planner import Planner
 from npudoctor.models.katago.net import Net
@@ -46,3 +46,12 @@ class Case:
     def conclude(self, cause: str) -> None:
         self.findings.causes.append(cause)
         self.lab.progress.finding(cause)
+
+    def offer(self, verified: Workaround) -> None:
+        self.findings.workarounds.append(verified)
+        self.lab.progress.finding(f"Verified workaround: {verified.summary}")
+
+    def keeps_own_inputs(self, settings: Settings) -> bool:
+        """If the failure came with the user's inputs, a pass on others says nothing."""
+        own = self.planner.own_shapes if self.oracle.infers else {}
+        return not own or self.planner.own_inputs(self.whole(settings)).keys() == own.keys()

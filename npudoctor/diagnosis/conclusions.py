@@ -2,12 +2,13 @@
 
 from npudoctor.diagnosis.case import Case
 from npudoctor.diagnosis.experiments import LARGEST_STACK_MB, Candidate
-from npudoctor.diagnosis.findings import Experiment, Findings
+from npudoctor.diagnosis.findings import UNRELATED_GRAPH, Experiment, Findings
 from npudoctor.diagnosis.known_errors import recognise
 from npudoctor.diagnosis.reduction.search import smallest_failing
 from npudoctor.diagnosis.remedies import Proof, Remedies
 from npudoctor.models import shapes
-from npudoctor.settings import OPENVINO_PROVIDER, Settings
+from npudoctor.settings import Settings
+from npudoctor.trials.lab import MACHINE_STOPPED
 
 _STACKS_MB = (2, 4, 8, 16, 32, 64, 128, LARGEST_STACK_MB)
 
@@ -40,6 +41,8 @@ def about_batch(case: Case, remedies: Remedies) -> list[Proof]:
         if experiment.settings["batch"] == "dynamic" and experiment.result in ("same", "different", "passes"):
             how = {"same": "fails in the same way", "different": "fails in another way", "passes": "passes"}
             case.conclude(f"It fails although the batch is static ({batch}); a dynamic batch {how[experiment.result]}.")
+        elif experiment.result == "passes" and not isinstance(case.settings.batch, int):
+            case.conclude("The dynamic batch matters: it passes with the batch fixed at 1.")
         elif experiment.result == "passes" and isinstance(batch, int):
 
             def failing(sizes: list[int]) -> list[bool]:
@@ -85,18 +88,24 @@ def about_generations(case: Case) -> None:
 
 
 def owner(findings: Findings, settings: Settings) -> str:
-    """Whose bug it appears to be."""
+    """Whose bug it appears to be; empty where no trial showed that there is one."""
     failure = findings.failure
     assert failure
 
     def result(*keys: str) -> set[str]:
         return {e.result for e in findings.experiments if set(keys) <= e.settings.keys()}
 
+    if failure.kind == MACHINE_STOPPED or (
+        findings.verdict in ("timeout", "out-of-memory") and not findings.reproducer
+    ):
+        return ""
+    if any(e.name == UNRELATED_GRAPH and e.result == "same" for e in findings.experiments):
+        return "the settings or the set-up: it fails whatever the model"
     if findings.accuracy and findings.accuracy.reference_too:
         return "the model, or its inputs: the FP32 reference on the CPU is not finite either"
     if failure.stage in ("start", "import", "devices"):
         return "the set-up: it fails before the model is read"
-    if "passes" in result("shapes") or (settings.batch == "dynamic" and "passes" in result("batch")):
+    if "passes" in result("shapes") or (not isinstance(settings.batch, int) and "passes" in result("batch")):
         crash = ", although the compiler should refuse them and not crash" if findings.verdict == "crash" else ""
         return f"the model: it has dynamic dimensions, which this device does not take{crash}"
     if settings.runtime == "onnxruntime" and any(
@@ -108,7 +117,7 @@ def owner(findings: Findings, settings: Settings) -> str:
     known = next(iter(recognise("\n".join(failure.lines))), None)
     if known and known.owner in ("the set-up", "the driver"):
         return f"{known.owner}: {known.cause}"
-    if settings.runtime == "onnxruntime" and settings.provider not in (None, OPENVINO_PROVIDER):
+    if not settings.uses_openvino:
         return f"{settings.provider}, or the model; no trial told them apart"
     if failure.stage == "read":
         return "OpenVINO's model reader, or the model: it fails before any device is involved"
@@ -116,6 +125,8 @@ def owner(findings: Findings, settings: Settings) -> str:
         if not settings.device.startswith("NPU"):
             return f"the compiler in OpenVINO's {settings.device} plugin"
         return "the NPU compiler" + (": it fails with no device or driver involved" if settings.offline else "")
+    if settings.device == "CPU":
+        return "OpenVINO's CPU plugin, or the model"
     if findings.verdict == "wrong-result":
         return "the device's precision, its compiler or its driver: the FP32 reference on the CPU differs"
     return "the driver, or the code that the compiler made for the device: it fails only once that runs"

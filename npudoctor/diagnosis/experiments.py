@@ -9,7 +9,7 @@ import onnx
 from npudoctor.diagnosis.findings import Route
 from npudoctor.models import shapes
 from npudoctor.models.katago.net import Net
-from npudoctor.settings import CPU_PROVIDER, GRAPH_FIELDS, OPENVINO_PROVIDER, Settings, platform_name
+from npudoctor.settings import CPU_PROVIDER, GRAPH_FIELDS, PLATFORMS, Settings, platform_name
 from npudoctor.trials.trial import Trial
 
 LARGEST_STACK_MB = 256
@@ -26,6 +26,7 @@ class Situation:
     net: Net | None  # None for an ONNX file
     graph: onnx.GraphProto
     other_runtime_at_hand: bool  # with no download that the user did not ask for
+    own_shapes: dict[str, tuple[int, ...]]  # of the user's own inputs
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,15 @@ def _need(holds: Callable[[Situation], object], otherwise: str) -> Need:
     return lambda situation: None if holds(situation) else otherwise
 
 
-def _uses_openvino(s: Situation) -> bool:
-    return s.settings.runtime == "openvino" or s.settings.provider in (None, OPENVINO_PROVIDER)
-
-
 def _batch(s: Situation) -> int | None:
     return s.settings.batch if isinstance(s.settings.batch, int) else None if shapes.has_open_batch(s.graph) else 1
 
 
 KATAGO = _need(lambda s: s.net, "only a KataGo net has this setting")
-OPENVINO = _need(_uses_openvino, "it is a property of OpenVINO, which this provider does not use")
-NPU = _need(lambda s: s.settings.device.startswith("NPU") and _uses_openvino(s), "it is a setting of Intel's NPU")
+OPENVINO = _need(lambda s: s.settings.uses_openvino, "it is a property of OpenVINO, which this provider does not use")
+NPU = _need(
+    lambda s: s.settings.device.startswith("NPU") and s.settings.uses_openvino, "it is a setting of Intel's NPU"
+)
 OPEN = _need(lambda s: not s.net and shapes.open_dimensions(s.graph), "the model has no dynamic dimension")
 
 
@@ -78,15 +77,24 @@ def _flip(field: str, when_on: str, when_off: str) -> Callable[[Situation], dict
 
 
 def _static(s: Situation) -> dict[str, Changes]:
-    return {"static shapes": {"shapes": shapes.concrete_shapes(s.graph, s.settings)}}
+    return {"static shapes": {"shapes": shapes.concrete_shapes(s.graph, s.settings) | s.own_shapes}}
 
 
 def _each_left_open(s: Situation) -> dict[str, Changes]:
-    sizes, variants = shapes.concrete_shapes(s.graph, s.settings), {}
+    sizes, variants = shapes.concrete_shapes(s.graph, s.settings) | s.own_shapes, {}
     for symbol, places in shapes.open_dimensions(s.graph).items():
         left = {name: tuple(0 if (name, i) in places else n for i, n in enumerate(sizes[name])) for name in sizes}
         variants[f"only {symbol} dynamic"] = {"shapes": left}
     return variants
+
+
+def _tiles(s: Situation) -> dict[str, Changes]:
+    single = s.failure.info.get("NPU_MAX_TILES") == "1" or s.settings.platform == PLATFORMS["wildcat-lake"]
+    return _property("NPU_TILES", *(["1"] if single else ["1", "2"]))(s)
+
+
+def _each_unset(s: Situation) -> dict[str, Changes]:
+    return {f"without {key}": {key: None} for key in s.settings.properties}
 
 
 def _compiler(s: Situation) -> dict[str, Changes]:
@@ -124,8 +132,8 @@ def _devices(s: Situation) -> dict[str, Changes]:
     gpu, cpu = plain | {"device": "GPU"}, plain | {"device": "CPU"}
     if s.settings.device == "CPU":
         return {"ONNX Runtime's own CPU provider": cpu | own_cpu} if s.settings.provider != CPU_PROVIDER else {}
-    on_cpu = {"the CPU": cpu | own_cpu if s.net or not _uses_openvino(s) else cpu}
-    return ({"the GPU": gpu} if s.settings.device.startswith("NPU") and _uses_openvino(s) else {}) | on_cpu
+    on_cpu = {"the CPU": cpu | own_cpu if s.net or not s.settings.uses_openvino else cpu}
+    return ({"the GPU": gpu} if s.settings.device.startswith("NPU") and s.settings.uses_openvino else {}) | on_cpu
 
 
 TABLE = [
@@ -162,7 +170,8 @@ TABLE = [
         [KATAGO],
         lambda s: {f"{n}x{n} board": {"board": (n, n)} for n in (9, 19) if s.settings.board != (n, n)},
     ),
-    Row("tiles", "property", [NPU], _property("NPU_TILES", "1", "2")),
+    Row("tiles", "property", [NPU], _tiles),
+    Row("your own properties", "property", [_need(lambda s: s.settings.properties, "none was set")], _each_unset),
     Row("compiler type", "property", [NPU], _compiler),
     Row("optimization level", "property", [NPU], _property(_PARAMS, "optimization-level=0", "optimization-level=2")),
     Row("performance hint", "property", [OPENVINO], _property("PERFORMANCE_HINT", "THROUGHPUT")),

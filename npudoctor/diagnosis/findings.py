@@ -10,6 +10,8 @@ from npudoctor.supervisor.outcome import Outcome, Verdict
 Result = Literal["passes", "same", "different", "inconclusive", "unavailable", "skipped"]
 Route = Literal["config", "model", "release", "setting", "property", "device"]
 
+UNRELATED_GRAPH = "a one-node graph that is not from the model"
+
 _WHAT = {
     "stack-overflow": "overflowed its stack",
     "access-violation": "crashed with an access violation",
@@ -82,7 +84,7 @@ class Reproducer(Struct, kw_only=True):
     nodes: int
     model_nodes: int
     operators: list[Operator] = []
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {}  # none if the test was the user's own command
     minimal: bool = False
     synthetic_weights: bool = False
     holds_most_of_model: bool = False  # of its own weights; if so, it stays out of the bundle
@@ -91,8 +93,9 @@ class Reproducer(Struct, kw_only=True):
     thresholds: list[Threshold] = []
     passing: str | None = None
     passing_change: str = ""
-    inputs: str | None = None
-    expected: str | None = None
+    infers: bool = False  # a compile alone does not show the failure
+    arrays: list[str] = []  # files of inputs, and of the right outputs
+    withheld: str = ""  # why the bundle does not have it
 
 
 class Experiment(Struct, kw_only=True):

@@ -22,6 +22,7 @@ _MOST_LAYERS = 4000
 
 def check_headroom(planner: Planner, model: Model, settings: Settings, findings: Findings) -> None:
     can_scale = isinstance(model, KataGoModel) and model.net.takes_scale8
+    advised = [found.settings.get("scale8") for found in findings.workarounds]
     for scale8 in (True, False) if can_scale else (None,):
         variant = settings.changed({"batch": 1} if isinstance(model, KataGoModel) else {})
         headroom = _measure(planner, model, variant if scale8 is None else variant.changed({"scale8": scale8}), scale8)
@@ -30,7 +31,7 @@ def check_headroom(planner: Planner, model: Model, settings: Settings, findings:
             return
         findings.headroom.append(headroom)
         unit = "position" if is_go_net(model.draft(variant).proto.graph) else "input"
-        _describe(headroom, count(headroom.feeds, unit), scale8 in (None, settings.scale8), findings)
+        _describe(headroom, count(headroom.feeds, unit), scale8 in (None, settings.scale8, *advised), findings)
 
 
 def _describe(headroom: Headroom, tried: str, in_use: bool, findings: Findings) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+from collections.abc import Iterator
+from pathlib import Path
 
 from npudoctor.diagnosis import conclusions, narrowing, versions
 from npudoctor.diagnosis.case import Case
@@ -9,31 +11,50 @@ from npudoctor.diagnosis.remedies import Proof, Remedies, prove
 from npudoctor.diagnosis.repair.search import Repair, hand_out, hand_out_static, repairs
 from npudoctor.trials.lab import MACHINE_STOPPED, OutOfTime
 
-REPRODUCER = "reproducer.onnx"
+_REPRODUCER = "reproducer.onnx"
 _REDUCTION_SHARE = 0.4  # of the budget that is left; the rest is for workarounds
 _SMALL_TRIAL_SECONDS = 2.5
 _MOST_REPAIRS = 4
 
 
 def can_be_investigated(case: Case) -> bool:
-    return case.failure.stage not in ("start", "import", "devices") and case.failure.kind != MACHINE_STOPPED
+    reached_model = bool(case.oracle.command) or case.failure.stage not in ("start", "import", "devices")
+    return reached_model and case.failure.kind != MACHINE_STOPPED
 
 
-def narrow(case: Case) -> narrowing.Narrowing | None:
-    """A compile that is merely slow has no culprit to find: every smaller graph is just quicker."""
+def find_reproducer(case: Case, path: Path | None = None) -> None:
+    """With all of the budget, and no search for workarounds."""
+    if can_be_investigated(case):
+        _polish(case, _narrow(case, path or case.lab.out / _REPRODUCER, 1))
+
+
+def _narrow(case: Case, path: Path, share_of_budget: float) -> narrowing.Narrowing | None:
     if case.failure.kind == "slow":
+        case.findings.not_tested.append("A reproducer: a trial that is merely slow has no culprit to find.")
         return None
     reduction = None
-    try:
-        with case.lab.allowance.at_most(_REDUCTION_SHARE):
-            narrowing.find_shortest_net(case)
-            if case.failure.verdict == "wrong-result":
-                narrowing.find_first_wrong_node(case)
-            reduction = narrowing.Narrowing(case, case.lab.out / REPRODUCER)
-            reduction.remove_nodes()
-    except OutOfTime:
-        case.findings.not_tested.append("A smaller reproducer: its share of --budget ran out.")
+    with _best_so_far(case), case.lab.allowance.at_most(share_of_budget):
+        narrowing.find_shortest_net(case)
+        if case.failure.verdict == "wrong-result":
+            narrowing.find_first_wrong_node(case)
+        reduction = narrowing.Narrowing(case, path)
+        reduction.remove_nodes()
     return reduction
+
+
+def _polish(case: Case, reduction: narrowing.Narrowing | None) -> None:
+    if reduction:
+        with _best_so_far(case):
+            reduction.polish()
+
+
+@contextlib.contextmanager
+def _best_so_far(case: Case) -> Iterator[None]:
+    try:
+        yield
+    except OutOfTime:
+        warning = "The time for the reproducer was up, so it is the best so far. A larger --budget goes further."
+        case.findings.warnings += [warning] * (warning not in case.findings.warnings)
 
 
 def investigate(case: Case, try_versions: bool) -> None:
@@ -42,7 +63,7 @@ def investigate(case: Case, try_versions: bool) -> None:
         case.lab.progress.phase(what, min(seconds / case.oracle.width, case.lab.allowance.seconds_left))
 
     phase("Finding the smallest graph that fails", 110, 4)
-    reduction = narrow(case)
+    reduction = _narrow(case, case.lab.out / _REPRODUCER, _REDUCTION_SHARE)
 
     phase("Trying settings and rewrites on it", 70, 4)
     remedies = Remedies(case, may_download=try_versions)
@@ -72,8 +93,7 @@ def investigate(case: Case, try_versions: bool) -> None:
 
     if reduction:
         phase("Shrinking the reproducer", 35, 0)
-        with contextlib.suppress(OutOfTime):
-            reduction.polish()
+        _polish(case, reduction)
 
 
 def _varied(proofs: list[Proof]) -> list[Proof]:

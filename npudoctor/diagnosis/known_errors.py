@@ -81,7 +81,7 @@ TABLE = [
     ),
     KnownError(
         "no-driver", "set-up", "the set-up",
-        r"No available (backend|devices)|Could not find an NPU device|zeInit\w*.{0,40}(fail|UNINITIALIZED)"
+        r"No available (backend|devices)|Could not find an? (valid )?NPU device|zeInit\w*.{0,40}(fail|UNINITIALIZED)"
         r"|Cannot find backend|OpenVINO finds no NPU|Device \W?NPU\W? is not available(?!.*fall)"
         r"|no NPU (device )?(was )?found",
         "The runtime reaches no NPU: the driver is missing, or the device is off or absent.",
@@ -89,7 +89,7 @@ TABLE = [
     ),
     KnownError(
         "no-offline-compiler", "set-up", "the set-up",
-        r"Plugin compiler is absent",
+        r"Plugin compiler is (absent|unavailable)|VCL compiler loading failed",
         "This OpenVINO has no NPU compiler of its own, which compiling offline needs.",
         "Use OpenVINO 2026.0 or later on Windows. On Linux, scripts/wine.sh runs it under Wine.",
     ),

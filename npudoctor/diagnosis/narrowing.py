@@ -1,25 +1,22 @@
-"""From the whole model to its reproducer, and onto disk."""
+"""From the whole model to its reproducer, and what that shows."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
 from npudoctor.diagnosis.case import Case
-from npudoctor.diagnosis.findings import Operator, Reproducer
+from npudoctor.diagnosis.findings import UNRELATED_GRAPH, Experiment, result_of
 from npudoctor.diagnosis.oracle import Oracle
-from npudoctor.diagnosis.reduction.cutter import Cutter
-from npudoctor.diagnosis.reduction.reducer import Reducer, Reduction
+from npudoctor.diagnosis.reduction.reducer import Reducer, cutter_for
 from npudoctor.diagnosis.reduction.search import smallest_failing
-from npudoctor.models import graphs, shapes
+from npudoctor.diagnosis.reproducer_files import ReproducerFiles
+from npudoctor.models import graphs
 from npudoctor.models.store import Graph
 from npudoctor.settings import PLATFORMS
 from npudoctor.text import count
-from npudoctor.trials.lab import save_feeds
 
-_MOST_LISTED = 60
-_LARGE_GAIN_BYTES = 2**26  # a gain with more weights than this is written only if it turns out the last
+_PLAIN_OPERATORS = ("Relu", "Sigmoid", "Neg")
 
 
 def find_shortest_net(case: Case) -> None:
@@ -48,46 +45,46 @@ def find_shortest_net(case: Case) -> None:
 
 def find_first_wrong_node(case: Case) -> None:
     """Bisects over the graph's beginnings, which see the real inputs."""
-    cutter = Cutter(case.short(case.settings).proto)
+    cutter, passed = cutter_for(case.oracle, case.short(case.settings)), {0}
 
     def failing(sizes: list[int]) -> list[bool]:
-        beginnings = [cutter.build(cutter.whole.only(range(size))) for size in sizes]
-        saved = [case.lab.store.save_proto(proto) for proto in beginnings if proto]
-        trials = iter(case.oracle.try_all(saved))
-        return [bool(proto) and next(trials).verdict == "wrong-result" for proto in beginnings]
+        (size,) = sizes
+        beginning = cutter.build(cutter.whole.only(range(size)))
+        trials = case.oracle.try_all([case.lab.store.save_proto(beginning)] if beginning else [])
+        passed.update(size for trial in trials if trial.passed)
+        return [any(trial.verdict == "wrong-result" for trial in trials)]
 
-    node = cutter.nodes[smallest_failing(0, len(cutter.nodes), failing, 1) - 1]
-    case.conclude(f"The first node to go wrong is {graphs.label(node)!r} ({node.op_type}).")
+    size = smallest_failing(0, len(cutter.nodes), failing, 1)
+    node = f"{graphs.label(cutter.nodes[size - 1])!r} ({cutter.nodes[size - 1].op_type})"
+    if size - 1 in passed:
+        case.conclude(f"The first node to go wrong is {node}.")
+    else:
+        case.conclude(f"It goes wrong at or before {node}; the graph up to there could not be run apart.")
 
 
 class Narrowing:
-    """Reduces the case's graph, and keeps `path` and the findings up to date with each gain."""
+    """Reduces the case's graph into `path`."""
 
-    def __init__(self, case: Case, path: Path, oracle: Oracle | None = None) -> None:
-        self._case, self._path = case, path
+    def __init__(self, case: Case, path: Path) -> None:
+        self._case, self._oracle = case, case.oracle
         self._start = case.short(case.settings)
-        model = case.model.draft(case.settings).proto
-        whole, self._model_weights = model.graph.node, _weights(model)
-        self._positions = {graphs.label(node): index for index, node in enumerate(whole)}
-        self._model_nodes = len(whole)
-        self._written = ""
-        self._oracle = oracle or case.oracle
-        self._reducer = Reducer(self._oracle, self._start, self._save)
+        self._files = ReproducerFiles(case, path, self._start)
+        self._reducer = Reducer(self._oracle, self._start, self._files.save)
 
-    def remove_nodes(self, may_go_offline: bool = True) -> None:
+    def remove_nodes(self) -> None:
         case = self._case
         try:
-            if may_go_offline and (offline := self._offline_oracle()):
-                self._reducer = Reducer(offline, self._start, self._save)
+            if offline := self._offline_oracle():
+                self._reducer = Reducer(offline, self._start, self._files.save)
                 self._reducer.remove_nodes()
                 if any(case.oracle.repeat(self._reducer.result.graph, 1)):
                     case.findings.notes.append("The graph was reduced offline, and the result confirmed on the device.")
                 else:
-                    self._reducer = Reducer(self._oracle, self._start, self._save)
+                    self._reducer = Reducer(self._oracle, self._start, self._files.save)
             if self._reducer.oracle is self._oracle:
                 self._reducer.remove_nodes()
         finally:
-            self._save(self._reducer.result, final=True)
+            self._files.save(self._reducer.result, final=True)
         result = self._reducer.result
         case.oracle.attempts = self._reducer.oracle.attempts
         if result.flaky:
@@ -97,13 +94,28 @@ class Narrowing:
             )
         if result.failures:
             case.cut = result.graph
-            nodes = result.graph.proto.graph.node
-            kinds = ", ".join(node.op_type for node in nodes[:8]) + (", ..." if len(nodes) > 8 else "")
-            place = f"at {graphs.label(nodes[-1])!r}" if len(nodes) == 1 else f"ending at {graphs.label(nodes[-1])!r}"
-            case.conclude(
-                f"It takes {count(len(nodes), 'node')} of {self._model_nodes:,}: "
-                f"{kinds}{_particulars(result.graph)}, {place}."
-            )
+            case.conclude(self._in_words(result.graph))
+
+    def _in_words(self, cut: Graph) -> str:
+        nodes = cut.proto.graph.node
+        if len(nodes) == 1 and self._anything_fails(nodes[0].op_type):
+            return f"Even {UNRELATED_GRAPH} fails in the same way, so the model is not the cause."
+        kinds = ", ".join(node.op_type for node in nodes[:8]) + (", ..." if len(nodes) > 8 else "")
+        place = f"{'at' if len(nodes) == 1 else 'ending at'} {graphs.label(nodes[-1])!r}"
+        return (
+            f"It takes {count(len(nodes), 'node')} of {self._files.model_nodes:,}: {kinds}{_particulars(cut)}, {place}."
+        )
+
+    def _anything_fails(self, suspect: str) -> bool:
+        """If every graph fails, the node that is left over is innocent."""
+        op = next(op for op in _PLAIN_OPERATORS if op != suspect)
+        text = f'<ir_version: 8, opset_import: ["" : 17]> g (float[1,8] p) => (float[1,8] q) {{ q = {op}(p) }}'
+        (trial,) = self._reducer.oracle.try_all([self._case.lab.store.save_proto(onnx.parser.parse_model(text))])
+        result = result_of(trial, self._case.failure)
+        self._case.findings.experiments.append(
+            Experiment(name=UNRELATED_GRAPH, on_cut=result, informs=True, trials=[trial.id])
+        )
+        return result == "same"
 
     def polish(self) -> None:
         before = replace(self._reducer.result, thresholds=[])
@@ -113,7 +125,7 @@ class Narrowing:
             if moved and not any(self._oracle.repeat(self._reducer.result.graph, 1)):
                 self._reducer.result = before
         finally:
-            self._save(self._reducer.result, final=True)
+            self._files.save(self._reducer.result, final=True)
         if limits := [str(limit) for limit in self._reducer.result.thresholds if limit.passes_at]:
             self._case.conclude(f"Size matters, shrinking each in turn: {'; '.join(limits)}.")
 
@@ -127,60 +139,6 @@ class Narrowing:
             case.planner, case.settings.changed({"platform": platform, "NPU_COMPILER_TYPE": None}), case.failure
         )
         return offline if offline.first_failing([self._start]) is not None else None
-
-    def _save(self, result: Reduction, final: bool = False) -> None:
-        graph, lab = result.graph, self._case.lab
-        if (graph.weight_bytes > _LARGE_GAIN_BYTES and not final) or (graph is self._start and not result.failures):
-            return
-        if graph.key != self._written:
-            self._write(graph, self._path)
-            self._written = graph.key
-        relative = lab.relative_path
-        found = Reproducer(
-            path=relative(self._path),
-            nodes=graph.nodes,
-            model_nodes=self._model_nodes,
-            operators=self._operators(graph) if graph.nodes <= _MOST_LISTED else [],
-            settings=self._case.settings.without_graph().flat(),
-            minimal=result.minimal,
-            synthetic_weights=result.synthetic or not graph.proto.graph.initializer,
-            holds_most_of_model=not result.synthetic and _weights(graph.proto) > self._model_weights / 2,
-            runs=result.runs,
-            failures=result.failures,
-            thresholds=list(result.thresholds),
-        )
-        self._case.findings.reproducer = found
-        if final and result.passing:
-            self._write(result.passing, passing := self._path.with_suffix(".passing.onnx"))
-            found.passing, found.passing_change = relative(passing), result.passing_change
-        if final and (feeds := list(self._oracle.plan(graph).feeds)):
-            save_feeds(inputs := lab.out / "reproducer.inputs.npz", feeds)
-            found.inputs = relative(inputs)
-            expected = self._case.planner.known_reference(graph, self._case.settings, feeds)
-            if expected:
-                save_feeds(outputs := lab.out / "reproducer.expected.npz", expected)
-                found.expected = relative(outputs)
-
-    def _write(self, graph: Graph, path: Path) -> None:
-        draft = self._case.lab.store.detach(graph.proto)
-        graphs.strip_remarks(draft.proto)
-        draft.write(path)
-
-    def _operators(self, graph: Graph) -> list[Operator]:
-        nodes, types = graph.proto.graph.node, graphs.value_types(graph.proto)
-        makers = {name: index for index, node in enumerate(nodes) for name in node.output}
-        operators = []
-        for node in nodes:
-            shape = graphs.dims(types[node.output[0]]) if node.output[0] in types else None
-            reads = [makers[name] for name in graphs.reads(node) if name in makers]
-            label = graphs.label(node)
-            spelled = "" if shape is None else shapes.spell(shape)
-            operators.append(Operator(label, node.op_type, reads, spelled, self._positions.get(label)))
-        return operators
-
-
-def _weights(proto: onnx.ModelProto) -> int:
-    return sum(math.prod(tensor.dims) for tensor in (*proto.graph.initializer, *graphs.nested_tensors(proto)))
 
 
 def _particulars(graph: Graph) -> str:

@@ -8,7 +8,7 @@ from npudoctor.diagnosis.planner import Planner
 from npudoctor.models.store import Graph
 from npudoctor.settings import Settings
 from npudoctor.text import count
-from npudoctor.trials.trial import Plan, Trial
+from npudoctor.trials.trial import BRIEF_TIMING, Plan, Trial
 
 FLAKY_ATTEMPTS = 4
 _LEAST_PATIENCE = 10  # seconds
@@ -18,11 +18,15 @@ class Oracle:
     def __init__(self, planner: Planner, settings: Settings, failure: Trial, command: Sequence[str] = ()) -> None:
         self.lab, self.settings, self.failure = planner.lab, settings, failure
         self.attempts = 1  # how often a graph must pass to count as passing
-        self._planner, self._command = planner, command
+        self._planner, self.command = planner, command
 
     @property
     def width(self) -> int:
-        return 1 if self.settings.uses_hardware or self._command else self.lab.allowance.workers
+        return 1 if self.settings.uses_hardware or self.command else self.lab.allowance.workers
+
+    @property
+    def infers(self) -> bool:
+        return self.failure.stage in ("load", "infer", "benchmark")
 
     def expect_flakiness(self) -> None:
         self.attempts = FLAKY_ATTEMPTS
@@ -33,11 +37,11 @@ class Oracle:
     def plan(self, graph: Graph, settings: Settings | None = None, purpose: str = "") -> Plan:
         """A quick trial that goes just as far as the failure needs."""
         settings, purpose = settings or self.settings, purpose or f"A cut of {count(graph.nodes, 'node')}"
-        if self._command:
-            plan = command_plan(graph, self._command, purpose)
+        if self.command:
+            plan = command_plan(graph, self.command, purpose)
         else:
-            infers = self.failure.stage in ("load", "infer")
-            plan = self._planner.plan(graph, settings, purpose, infers, self.failure.verdict == "wrong-result")
+            plan = self._planner.plan(graph, settings, purpose, self.infers, self.failure.verdict == "wrong-result")
+            plan = replace(plan, timing=BRIEF_TIMING) if self.failure.stage == "benchmark" else plan
         seconds = None
         if self.failure.verdict == "timeout":  # each cut that fails costs its whole limit
             share = graph.nodes / max(self.failure.nodes, 1)

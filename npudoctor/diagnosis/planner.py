@@ -24,19 +24,25 @@ class Planner:
         self._references: dict[str, list[Feed] | Trial] = {}
         self._lock = threading.Lock()
 
-    def feeds(self, graph: Graph, settings: Settings, batch: int | None = None) -> list[Feed]:
-        """None at all if the graph cannot be fed. The user's own arrays go wherever they fit."""
+    @property
+    def own_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self._own.items()}
+
+    def own_inputs(self, graph: Graph) -> Feed:
+        """Those of the user's own arrays that fit the graph."""
+        own = {}
+        for value in graphs.fed_inputs(graph.proto.graph):
+            sizes = zip(graphs.dims(value) or [], self.own_shapes.get(value.name, ()), strict=False)
+            if value.name in self._own and all(a == b or not isinstance(a, int) for a, b in sizes):
+                own[value.name] = self._own[value.name]
+        return own
+
+    def feeds(self, graph: Graph, settings: Settings) -> list[Feed]:
+        """None at all if the graph cannot be fed."""
         if why_not_fed(graph.proto.graph, settings):
             return []
-        feeds = make_feeds(graph.proto.graph, settings, batch)
-        own = {}
-        for value in graphs.fed_inputs(graph.proto.graph) if batch is None else []:
-            array, shape = self._own.get(value.name), graphs.dims(value) or []
-            if array is not None and all(
-                a == b or not isinstance(a, int) for a, b in zip(shape, array.shape, strict=False)
-            ):
-                own[value.name] = array.astype(feeds[0][value.name].dtype)
-        return [feeds[0] | own] if own else feeds
+        feeds, own = make_feeds(graph.proto.graph, settings), self.own_inputs(graph)
+        return [feeds[0] | {name: array.astype(feeds[0][name].dtype) for name, array in own.items()}] if own else feeds
 
     def plan(self, graph: Graph, settings: Settings, purpose: str, infers: bool, compares: bool) -> Plan:
         plan = Plan(graph, settings, purpose)
@@ -83,7 +89,8 @@ class Planner:
         trial.info["accuracy"] = msgspec.to_builtins(accuracy)
         if accuracy.problem:
             trial.verdict, trial.kind, trial.reason = "wrong-result", accuracy.kind, accuracy.problem
-            trial.signature = f"{accuracy.kind} | infer"
+            # A cut that is not finite in FP32 either has only been given inputs that it cannot take.
+            trial.signature = f"{accuracy.kind} | infer" + " | in FP32 too" * accuracy.reference_too
 
 
 def _reference_plan(graph: Graph, settings: Settings, feeds: list[Feed]) -> Plan:

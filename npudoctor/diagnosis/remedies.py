@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from npudoctor.diagnosis import advice, experiments
 from npudoctor.diagnosis.case import Case
@@ -13,10 +14,9 @@ from npudoctor.errors import InputError
 from npudoctor.models.store import Graph
 from npudoctor.settings import Settings
 from npudoctor.trials import releases
-from npudoctor.trials.trial import Plan, Trial
+from npudoctor.trials.trial import BRIEF_TIMING, Plan, Trial
 
 _MOST_PAIRS = 28
-_TIMING = {"rounds": 3, "seconds": 0.2}
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Proof:
     workaround: Workaround | None  # None: the trial only informs
     graph: Graph
     settings: Settings
+    is_listed_once_it_passes: ClassVar[bool] = True
 
 
 class Remedies:
@@ -35,8 +36,9 @@ class Remedies:
         self.tried: list[tuple[Candidate, Experiment]] = []
         at_hand = may_download or releases.is_at_hand(experiments.other_runtime(case.settings))
         graph = case.model.draft(case.settings).proto.graph
+        situation = Situation(case.settings, case.failure, case.net, graph, at_hand, case.planner.own_shapes)
         self._candidates = []
-        for entry in experiments.candidates(Situation(case.settings, case.failure, case.net, graph, at_hand)):
+        for entry in experiments.candidates(situation):
             if isinstance(entry, Candidate):
                 self._candidates.append(entry)
             else:
@@ -73,6 +75,8 @@ class Remedies:
             settings = case.settings.changed(candidate.changes)
             try:
                 small = case.short(settings) if candidate.changes_graph or not case.cut else case.cut
+                if not case.keeps_own_inputs(settings):
+                    raise InputError("the inputs that you gave would not fit")
             except InputError as error:
                 small, experiment.detail = None, str(error)
             case.findings.experiments.append(experiment)
@@ -119,7 +123,8 @@ def note(case: Case, experiment: Experiment, trial: Trial) -> None:
 def prove(case: Case, proofs: Sequence[Proof], until_first: bool = False) -> list[Proof]:
     """Returns those that passed. One that the budget never reaches stays listed as not verified."""
     workarounds, proved = case.findings.workarounds, []
-    workarounds += [p.workaround for p in proofs if p.workaround and p.experiment.on_cut == "passes"]
+    hopeful = (p.workaround for p in proofs if p.is_listed_once_it_passes and p.experiment.on_cut == "passes")
+    workarounds += filter(None, hopeful)
     with contextlib.closing(case.lab.as_they_end(_plan(case, proof) for proof in proofs)) as trials:
         for index, trial in trials:
             proof = proofs[index]
@@ -129,8 +134,9 @@ def prove(case: Case, proofs: Sequence[Proof], until_first: bool = False) -> lis
             note(case, proof.experiment, trial)
             workarounds[:] = [found for found in workarounds if found is not proof.workaround]
             if trial.passed and proof.workaround:
-                workarounds.append(advice.verified(proof.workaround, trial, proof.settings))
-                case.lab.progress.finding(f"Verified workaround: {proof.workaround.summary}")
+                advice.verified(proof.workaround, trial, proof.settings)
+                if proof.is_listed_once_it_passes:
+                    case.offer(proof.workaround)
                 proved.append(proof)
                 if until_first:
                     break
@@ -139,4 +145,4 @@ def prove(case: Case, proofs: Sequence[Proof], until_first: bool = False) -> lis
 
 def _plan(case: Case, proof: Proof) -> Plan:
     plan = case.planner.whole(proof.graph, proof.settings, f"Whole model: {proof.experiment.name}")
-    return replace(plan, timing=_TIMING) if plan.feeds and proof.workaround else plan
+    return replace(plan, timing=BRIEF_TIMING) if plan.feeds and proof.workaround else plan

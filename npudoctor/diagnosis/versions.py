@@ -9,6 +9,7 @@ from npudoctor.diagnosis.case import Case
 from npudoctor.diagnosis.findings import Experiment, Findings, Releases, Result, in_words, result_of
 from npudoctor.diagnosis.planner import Planner
 from npudoctor.diagnosis.remedies import Proof, prove
+from npudoctor.errors import UnavailableError
 from npudoctor.models.store import Graph
 from npudoctor.settings import Settings
 from npudoctor.trials import releases
@@ -42,7 +43,9 @@ def bisect_releases(case: Case) -> None:
         case.findings.not_tested.append("Other releases: this provider is not built on a known OpenVINO release.")
         return
     found = case.findings.releases = Releases(tried={current: "same"})
-    older, newer = _around(current, case.settings)
+    older, newer = _around(current, case.settings, case.findings)
+    if not older + newer:
+        return
     found.last_bad, found.first_fixed = _edge_of(case, found, newer)
     found.first_bad, found.last_good = _edge_of(case, found, older)
     found.first_bad, found.last_bad = found.first_bad or current, found.last_bad or current
@@ -61,7 +64,7 @@ def bisect_releases(case: Case) -> None:
 def try_older_releases(planner: Planner, graph: Graph, settings: Settings, findings: Findings) -> None:
     """After a pass: the user's own program probably carries one of these."""
     current = releases.openvino_release(settings)
-    names = _around(current, settings)[0][:_RECENT] if current else []
+    names = _around(current, settings, findings)[0][:_RECENT] if current else []
     found = findings.releases = Releases(tried={current: "passes"} if current else {})
     plans = (planner.whole(graph, settings.changed(_to(name)), f"OpenVINO {name}") for name in names)
     for name, trial in zip(names, planner.lab.run_all(plans), strict=True):
@@ -74,9 +77,14 @@ def try_older_releases(planner: Planner, graph: Graph, settings: Settings, findi
     findings.notes.append(f"It passes with OpenVINO {', '.join(n for n, r in found.tried.items() if r == 'passes')}.")
 
 
-def _around(current: str, settings: Settings) -> tuple[list[str], list[str]]:
+def _around(current: str, settings: Settings, findings: Findings) -> tuple[list[str], list[str]]:
     """The older releases and the newer ones, each nearest first."""
-    names = [n for n in releases.published_releases(settings) if not settings.offline or Version(n) >= _FIRST_OFFLINE]
+    try:
+        published = releases.published_releases(settings)
+    except UnavailableError as error:
+        findings.not_tested.append(f"Other releases: {error}")
+        return [], []
+    names = [name for name in published if not settings.offline or Version(name) >= _FIRST_OFFLINE]
     here = Version(current)
     return [n for n in reversed(names) if Version(n) < here], [n for n in names if Version(n) > here]
 

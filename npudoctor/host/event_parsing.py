@@ -12,6 +12,7 @@ _KERNEL_LINE = re.compile(
     r"Job timeout detected|Recovery triggered by|Recovering the [NV]PU|Engine reset failed"
     r"|Failed to (request|boot the) firmware|Incompatible FW"
 )
+_PROVIDERS = ("Application Error", "Windows Error Reporting")
 _REPORT_FIELDS = {"Bucket": 0, "EventName": 2, "P1": 5, "AttachedFiles": 15, "ReportId": 19}
 _CRASH_FIELDS = {"AppName": 0, "ModuleName": 3, "ExceptionCode": 6}
 _NPU_DRIVERS = re.compile(r"npu_kmd|ivd64|vpu", re.I)
@@ -50,6 +51,8 @@ def parse_windows_events(xml: str) -> list[Event]:
             time = datetime.fromisoformat(created).timestamp()
         except (ElementTree.ParseError, LookupError, ValueError):
             continue
+        if any(item.get("Name") not in _PROVIDERS for item in root.findall(".//{*}Provider")):
+            continue  # any program may log under these numbers
         if root.findtext(".//{*}EventID") == "1000":
             crash = _fields(root, _CRASH_FIELDS)
             text = f"{crash['AppName']} crashed in {crash['ModuleName']} with {crash['ExceptionCode']}"

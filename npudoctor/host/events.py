@@ -14,14 +14,14 @@ def system_events(since: float) -> list[Event] | None:
         age = int((time.time() - since + 60) * 1000)
         query = f"/q:*[System[(EventID=1000 or EventID=1001) and TimeCreated[timediff(@SystemTime) <= {age}]]]"
         xml = _output("wevtutil", "qe", "Application", query, "/f:xml", "/uni:true", "/rd:true", "/c:500", "/e:Events")
-        return parse_windows_events(xml) if xml else None
+        return parse_windows_events(xml) if xml is not None else None
     journal = "journalctl", "--quiet", "--no-pager", "--output=short-iso", "--lines=5000", "_TRANSPORT=kernel"
     log = _output(*journal) or _output("dmesg", "--time-format=iso")
     return parse_kernel_log(log) if log else None
 
 
-def _output(*argv: str) -> str:
+def _output(*argv: str) -> str | None:
     try:
         return decode(subprocess.run(argv, input=b"", capture_output=True, timeout=20, check=True).stdout)
     except (OSError, subprocess.SubprocessError):
-        return ""
+        return None

@@ -1,12 +1,13 @@
 """A KataGo command line, and the `npudoctor check` that tests the same thing."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from npudoctor.errors import InputError
 from npudoctor.host.app import read_app
-from npudoctor.host.katago_settings import SUBCOMMANDS
+from npudoctor.host.katago_settings import SUBCOMMANDS, padded_batch
 
 _OPTIONS = {
     "-config": "--config",
@@ -38,7 +39,10 @@ class KataGoCommand:
         if self.subcommand in SUBCOMMANDS[1:]:
             words += ["--katago-command", self.subcommand]
         try:
-            read_app(self.program)
+            app = read_app(self.program)
         except InputError:  # it carries no OpenVINO
             return words
+        threads = [int(n) for flag, text in pairs if flag in ("-t", "-threads") for n in re.findall("[0-9]{1,4}", text)]
+        if threads and app.pads_batches and "--batch" not in words:
+            words += ["--batch", str(padded_batch(max(threads)))]
         return [*words, "--app", str(self.program)]

@@ -7,17 +7,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from npudoctor.errors import InputError
-from npudoctor.settings import CPU_PROVIDER, MAX_BATCH, MAX_BOARD
+from npudoctor.settings import KATAGO_PROVIDERS, MAX_BATCH, MAX_BOARD, device_of
 
 SUBCOMMANDS = ("gtp", "benchmark", "analysis")
-_PROVIDERS = {
-    "cpu": ("CPU", CPU_PROVIDER),
-    "cuda": ("GPU", "CUDAExecutionProvider"),
-    "tensorrt": ("GPU", "TensorrtExecutionProvider"),
-    "migraphx": ("GPU", "MIGraphXExecutionProvider"),
-    "directml": ("GPU", "DmlExecutionProvider"),
-    "coreml": ("GPU", "CoreMLExecutionProvider"),
+_BENCHMARK_THREADS = 32  # it first builds for this many, whatever the config says
+_ENABLED = {
+    **dict.fromkeys(("1", "t", "true", "enabled", "y", "yes"), True),
+    **dict.fromkeys(("0", "f", "false", "disabled", "n", "no"), False),
+    "auto": None,
 }
+_INDEX_KEYS = [
+    name + suffix
+    for suffix in ("Model0Thread0", "Model0", "Thread0", "")
+    for name in ("onnxDeviceToUse", "onnxGpuToUse", "deviceToUse", "gpuToUse")
+]
 _OPTIONS = ("CacheDir", "Precision", "NumStreams", "NumOfThreads", "ModelPriority")
 _KEYS = [
     *(f"onnxOpenVINO{option}" for option in (*_OPTIONS, "DeviceType")),
@@ -52,6 +55,13 @@ class _Config:
             raise InputError(f"In the config, {self.first(*keys)} must be true or false, not {text[:40]!r}.")
         return None if text is None else text.lower() == "true"
 
+    def enabled(self, *keys: str) -> bool | None:
+        """None for auto."""
+        text = self.text(*keys) or "auto"
+        if text.lower() not in _ENABLED:
+            raise InputError(f"In the config, {self.first(*keys)} must be true, false or auto, not {text[:40]!r}.")
+        return _ENABLED[text.lower()]
+
     def number(self, low: int, high: int, *keys: str) -> int | None:
         text = self.text(*keys)
         if text is not None and not (re.fullmatch(r"-?[0-9]{1,9}", text) and low <= int(text) <= high):
@@ -83,10 +93,10 @@ def _device(config: _Config, implied: Implied) -> None:
         )
         provider = "cpu"
     if provider != "openvino":
-        if provider not in _PROVIDERS:
-            raise InputError(f"In the config, onnxProvider must be openvino or one of: {', '.join(_PROVIDERS)}.")
-        device, name = _PROVIDERS[provider]
-        implied.changes |= {"device": device, "runtime": "onnxruntime", "provider": name}
+        if provider not in KATAGO_PROVIDERS:
+            raise InputError(f"In the config, onnxProvider must be openvino or one of: {', '.join(KATAGO_PROVIDERS)}.")
+        name = KATAGO_PROVIDERS[provider]
+        implied.changes |= {"device": device_of(name), "runtime": "onnxruntime", "provider": name}
         if idle := [key for key in config.values if key.startswith("onnxOpenVINO")]:
             implied.warnings.append(f"With onnxProvider = {provider}, these keys do nothing: {', '.join(idle)}.")
         return
@@ -94,7 +104,7 @@ def _device(config: _Config, implied: Implied) -> None:
     if named := re.fullmatch(r"(?:AUTO|MULTI|HETERO):(\w+).*", device):
         implied.warnings.append(f"The config's device {device} can fall back silently; only {named[1]} is tested.")
         device = named[1]
-    index = config.number(-1, 64, "onnxDeviceToUseModel0Thread0", "onnxDeviceToUseThread0", "onnxDeviceToUse") or 0
+    index = 0 if named else config.number(-1, 64, *_INDEX_KEYS) or 0
     implied.changes["device"] = f"{device}.{index}" if index > 0 and "." not in device else device
 
     def option(name: str) -> str | None:
@@ -102,21 +112,25 @@ def _device(config: _Config, implied: Implied) -> None:
 
     if streams := option("NumStreams"):
         implied.changes |= {} if device.startswith("NPU") else {"NUM_STREAMS": streams}
-    if (option("Precision") or "").upper() == "FP32" or config.values.get("useFP16", "").lower() == "false":
+    half = config.enabled("onnxUseFP16-0", "useFP16-0", "onnxUseFP16", "useFP16")
+    precision = (option("Precision") or ("FP32" if half is False else "")).upper()
+    if precision == "ACCURACY":
+        implied.changes["EXECUTION_MODE_HINT"] = precision
+    elif precision == "FP32":
         if device.startswith("NPU"):
             implied.warnings.append("The config asks for FP32, which the NPU lacks; KataGo 1.18 refuses that.")
         else:
             implied.changes["INFERENCE_PRECISION_HINT"] = "f32"
-    if config.values.get("useFP16", "").lower() == "true":
+    if half:
         implied.warnings.append("KataGo's ONNX backend refuses useFP16 = true. Delete that line.")
     if option("CacheDir"):
         implied.notes.append("The config's cache folder was bypassed. If only KataGo fails, empty that folder.")
 
 
 def _graph(config: _Config, subcommand: str, implied: Implied) -> None:
-    forced = subcommand == "gtp" and config.flag("gtpForceMaxNNSize")
+    forced = subcommand == "analysis" or (subcommand == "gtp" and config.flag("gtpForceMaxNNSize"))
     exact = config.flag("requireMaxBoardSize0", "requireMaxBoardSize")
-    implied.changes["masked"] = bool(forced or subcommand == "analysis") if exact is None else not exact
+    implied.changes["masked"] = bool(forced) if exact is None else not exact
     either = "maxBoardSizeForNNBuffer0", "maxBoardSizeForNNBuffer"
     sides = [
         config.number(2, MAX_BOARD, f"maxBoard{axis}SizeForNNBuffer0", f"maxBoard{axis}SizeForNNBuffer", *either)
@@ -131,17 +145,19 @@ def _graph(config: _Config, subcommand: str, implied: Implied) -> None:
         implied.changes["nhwc"] = nhwc
 
 
+def padded_batch(threads: int) -> int:
+    return max(2, math.ceil(threads / 2))
+
+
 def _batch(config: _Config, subcommand: str, pads_batches: bool | None, implied: Implied) -> None:
     stated = config.number(1, MAX_BATCH, "nnMaxBatchSize")
     if stated and subcommand == "benchmark":
         implied.warnings.append("`katago benchmark` ignores nnMaxBatchSize; it has -fixed-batch-size for that.")
         stated = None
-    threads = config.number(1, MAX_BATCH, "numSearchThreads") or 1
-    if (config.text("onnxPadBatch") or "auto").lower() == "auto":
+    threads = _BENCHMARK_THREADS if subcommand == "benchmark" else config.number(1, MAX_BATCH, "numSearchThreads") or 1
+    if (pads := config.enabled("onnxPadBatch")) is None:
         pads = implied.changes["device"].startswith("NPU") or implied.changes.get("provider") == "DmlExecutionProvider"
-    else:
-        pads = bool(config.flag("onnxPadBatch"))
-    padded = stated or max(2, math.ceil(threads / 2))
+    padded = stated or padded_batch(threads)
     if pads and (pads_batches or (pads_batches is None and "onnxPadBatch" in config.values)):
         implied.changes["batch"] = padded
     elif stated:

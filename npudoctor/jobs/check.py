@@ -1,5 +1,6 @@
 """Does it work on this device? If not: why, and what to do."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -24,6 +25,7 @@ from npudoctor.progress import Progress
 from npudoctor.report.report import Report
 from npudoctor.settings import DEFAULT_MODEL, Options, Settings, describe_changes
 from npudoctor.text import default_folder, shell_words
+from npudoctor.trials.lab import MACHINE_STOPPED
 from npudoctor.trials.trial import Plan, Trial
 
 
@@ -69,6 +71,11 @@ class _Check:
         report.notes += request.notes
         report.not_tested += request.not_tested
         trial, self.settings = self.session.first_trial(self.settings, self._plan)
+        if self._inputs_are_at_fault(trial):
+            trial = self.lab.run(
+                replace(self._plan(self.settings, "The whole model, compiled only"), feeds=(), judge=None)
+            )
+            diagnose = diagnose and trial.failed
         self._announce(trial)
         if request.other and trial.verdict != "unavailable":
             trial = self._compare_apps(trial)
@@ -91,6 +98,21 @@ class _Check:
 
     def _plan(self, settings: Settings, purpose: str = "The whole model") -> Plan:
         return self.planner.whole(self.model.graph(settings, self.lab.store), settings, purpose)
+
+    def _inputs_are_at_fault(self, trial: Trial) -> bool:
+        """A healthy model may not take the sizes or values that it was given."""
+        if (trial.kind, trial.stage) != ("error", "infer"):
+            return False
+        plan = self._plan(self.settings)
+        assert plan.graph
+        reference = self.planner.reference(plan.graph, self.settings, list(plan.feeds))
+        if not isinstance(reference, Trial) or (reference.kind, reference.stage) != ("error", "infer"):
+            return False
+        self.report.warnings.append(
+            "Inference was not tested: the CPU cannot run the model on these inputs either. "
+            f"Give ones that fit, with --shape or --inputs. It said: {reference.reason}"
+        )
+        return True
 
     def _announce(self, trial: Trial) -> None:
         self.session.conclude(trial)
@@ -115,7 +137,7 @@ class _Check:
             summary = f"Use the build in {good_app.folder}, whose OpenVINO {good_app.openvino} passes"
             found = Workaround(summary=summary, route="release", settings={"openvino": good_app.openvino})
             self.report.workarounds.append(verified(found, good, good_settings))
-        self.session.note_runtime(trial, self.settings)
+        self.session.focus_on(trial, self.settings)
         return trial
 
     def _say_what_was_left(self, trial: Trial) -> None:
@@ -163,6 +185,8 @@ class _Check:
                 f"Slow is not stuck: give it longer with --timeout {4 * trial.seconds:.0f} --budget "
                 f"{12 * trial.seconds:.0f}."
             )
+        elif trial.kind == MACHINE_STOPPED:
+            report.next_steps.append("The same command, once more, repeats that trial.")
         elif trial.verdict == "out-of-memory":
             report.next_steps.append("Close other programs; --memory sets npudoctor's own cap.")
         try:

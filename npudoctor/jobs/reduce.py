@@ -1,13 +1,12 @@
 """What is the smallest graph that fails in the same way?"""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from npudoctor.diagnosis import narrowing
 from npudoctor.diagnosis.case import Case
 from npudoctor.diagnosis.findings import in_words
+from npudoctor.diagnosis.investigation import find_reproducer
 from npudoctor.diagnosis.oracle import Oracle, command_plan
 from npudoctor.diagnosis.planner import Planner
 from npudoctor.jobs.export import guard_target
@@ -16,7 +15,6 @@ from npudoctor.progress import Progress
 from npudoctor.report.report import Report
 from npudoctor.settings import Options, Settings
 from npudoctor.text import count
-from npudoctor.trials.lab import OutOfTime
 from npudoctor.trials.trial import Plan
 
 _TRIES = 3  # before saying that it does not fail
@@ -70,19 +68,9 @@ def reduce(
             if tries > 1:
                 case.oracle.expect_flakiness()
                 report.warnings.append(f"The failure is flaky: it showed only in run {tries} of the whole model.")
-            _reduce(case, path)
+            find_reproducer(case, path)
             report.advice += _about(report, path)
     return current.report
-
-
-def _reduce(case: Case, path: Path) -> None:
-    with contextlib.suppress(OutOfTime):
-        narrowing.find_shortest_net(case)
-        reduction = narrowing.Narrowing(case, path)
-        reduction.remove_nodes()
-        reduction.polish()
-        return
-    case.findings.warnings.append("The run's time was up, so this is the best so far. A larger --budget goes further.")
 
 
 def _about(report: Report, path: Path) -> list[str]:

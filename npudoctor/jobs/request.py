@@ -9,7 +9,7 @@ from npudoctor.errors import InputError
 from npudoctor.host.app import App, read_app
 from npudoctor.host.katago_config import read_config
 from npudoctor.host.katago_settings import Implied, implied_settings
-from npudoctor.settings import Settings, describe_changes
+from npudoctor.settings import OPENVINO_PROVIDER, Settings, describe_changes, device_of
 from npudoctor.trials import releases
 
 _COMPILER = "NPU_COMPILER_TYPE"
@@ -49,6 +49,8 @@ def _resolve(given: Mapping[str, Any], values: dict[str, str] | None, subcommand
         given.setdefault("device", "NPU")
     if "provider" in given or "provider_wheel" in given:
         given.setdefault("runtime", "onnxruntime")
+    if given.get("provider", OPENVINO_PROVIDER) != OPENVINO_PROVIDER:
+        given.setdefault("device", device_of(given["provider"]))
     if beaten := {key: value for key, value in implied.changes.items() if given.get(key, value) != value}:
         ours = describe_changes({key: given[key] for key in beaten})
         implied.warnings.append(f"The options win over the config: {ours} in place of {describe_changes(beaten)}.")

@@ -48,9 +48,10 @@ class Session:
     def begin(self, settings: Settings, *identity: object) -> None:
         """Opens the journal. A run resumes only if the models, runtimes, driver and tool are the same."""
         report = self.report
-        report.settings, report.ran_on["target"] = settings.flat(), settings.target
-        report.packages = " ".join(releases.packages(settings))
+        self._note_settings(settings)
+        limits = self.lab.allowance.options  # a larger budget or reset cap changes no trial's result
         same = [report.tool, report.command, report.models, settings, report.packages, self.machine.driver, identity]
+        same += [limits.timeout, limits.idle, limits.memory_mb]
         journal = self.lab.open_journal(msgspec.json.encode(same).decode())
         if journal.resumed and (journal.finished or journal.suspects):
             self.lab.progress.finding(f"Resuming an unfinished run: {len(journal.finished)} trials need no repeat.")
@@ -72,8 +73,14 @@ class Session:
             self.report.warnings += [warning] * (warning not in self.report.warnings)
             settings = settings.changed({"provider": CPU_PROVIDER})
             trial = self.lab.run(plan_for(settings))
-        self.note_runtime(trial, settings)
+        self._note_runtime(trial, settings)
         return trial, settings
+
+    def focus_on(self, trial: Trial, settings: Settings) -> None:
+        """Of several set-ups, the report and the bundle describe the one that failed."""
+        self.report.ran_on.clear()
+        self._note_settings(settings)
+        self._note_runtime(trial, settings)
 
     def conclude(self, trial: Trial) -> None:
         self.report.verdict = trial.verdict
@@ -115,12 +122,18 @@ class Session:
             progress.finding(
                 f"For a bug report, paste issue.md and attach {folder.BUNDLE}, from that folder. Nothing was uploaded."
             )
+            if (found := report.reproducer) and not (found.synthetic_weights or found.withheld):
+                progress.finding("The reproducer in the bundle has a part of the model's own weights.")
             for what in left_out[:3]:
                 progress.finding(f"The bundle leaves out {what}.")
         if any(dump.path for dump in report.dumps):
             progress.finding(f"{DUMP_NOTICE} {folder.BUNDLE_WITHOUT_DUMPS} has none.")
 
-    def note_runtime(self, trial: Trial, settings: Settings) -> None:
+    def _note_settings(self, settings: Settings) -> None:
+        self.report.settings, self.report.ran_on["target"] = settings.flat(), settings.target
+        self.report.packages = " ".join(releases.packages(settings))
+
+    def _note_runtime(self, trial: Trial, settings: Settings) -> None:
         info, ran_on = trial.info, self.report.ran_on
         if settings.runtime == "onnxruntime" and "onnxruntime" in info:
             ran_on["onnxruntime"] = f"ONNX Runtime {info['onnxruntime']} with {info['provider']}"

@@ -1,13 +1,13 @@
 """Is this machine's accelerator sound?"""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npudoctor.diagnosis import conclusions, investigation
+from npudoctor.diagnosis import conclusions
 from npudoctor.diagnosis.case import Case
+from npudoctor.diagnosis.investigation import find_reproducer
 from npudoctor.diagnosis.planner import Planner
 from npudoctor.jobs.measuring import measurement
 from npudoctor.jobs.session import Session, Show, session
@@ -17,11 +17,9 @@ from npudoctor.models.model import Model
 from npudoctor.progress import Progress
 from npudoctor.report.report import Measurement, Report
 from npudoctor.settings import DEFAULT_MODEL, Options, Settings, describe_changes
-from npudoctor.trials.lab import OutOfTime
-from npudoctor.trials.trial import Plan
+from npudoctor.trials.trial import BRIEF_TIMING, Plan
 
 LADDER = (DEFAULT_MODEL, "katago:b2c768nbt", "katago:b2c64tf", quantized.NAME)
-_TIMING = {"rounds": 3, "seconds": 0.2}
 _SLOWER = 1.25
 _SLOWER_COMPILE, _COMPILE_NOISE_SECONDS = 1.5, 2
 
@@ -57,7 +55,7 @@ def smoke(
         if cases[0].settings.offline:
             report.not_tested.append("Loading and inference: an offline compile uses no device, driver or firmware.")
         if worst is not None:
-            _find_reproducer(current, planner, models[cases[worst].source], cases[worst].settings, diagnose)
+            _follow_up(current, planner, models[cases[worst].source], cases[worst].settings, diagnose)
     return current.report
 
 
@@ -77,7 +75,9 @@ def _cases(sources: Sequence[str], given: dict[str, Any]) -> list[SmokeCase]:
 
 def _measure(current: Session, planner: Planner, model: Model, case: SmokeCase) -> Measurement:
     def plan_for(settings: Settings) -> Plan:
-        return replace(planner.whole(model.graph(settings, current.lab.store), settings, case.name), timing=_TIMING)
+        return replace(
+            planner.whole(model.graph(settings, current.lab.store), settings, case.name), timing=BRIEF_TIMING
+        )
 
     strict = case.settings.changed({"provider": case.settings.provider or "OpenVINOExecutionProvider"})
     trial, settings = current.first_trial(strict, plan_for)  # naming the provider forbids any stand-in
@@ -105,18 +105,17 @@ def _conclude(current: Session) -> int | None:
     return worst
 
 
-def _find_reproducer(current: Session, planner: Planner, model: Model, settings: Settings, diagnose: bool) -> None:
+def _follow_up(current: Session, planner: Planner, model: Model, settings: Settings, diagnose: bool) -> None:
     report = current.report
     if not report.failure or report.verdict == "unavailable":
         return
     trial = next(trial for trial in current.lab.trials if trial.id == report.failure.trial)
+    current.focus_on(trial, settings)
     report.failure.summary = f"{trial.purpose}: {report.failure.summary}"
     report.failure.owner = conclusions.owner(report, settings)
     report.next_steps.append(f"`npudoctor check` on {model.name}, with the same options, looks for a workaround.")
-    case = Case(model, settings, trial, planner, report)
-    if diagnose and investigation.can_be_investigated(case) and (reduction := investigation.narrow(case)):
-        with contextlib.suppress(OutOfTime):
-            reduction.polish()
+    if diagnose:
+        find_reproducer(Case(model, settings, trial, planner, report))
 
 
 def changes_since(baseline: Report, report: Report) -> list[str]:

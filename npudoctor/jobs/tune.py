@@ -17,7 +17,7 @@ from npudoctor.models import graphs, shapes
 from npudoctor.models.model import KataGoModel, Model
 from npudoctor.progress import Progress
 from npudoctor.report.report import Measurement, Report
-from npudoctor.settings import Options, Settings, describe_changes
+from npudoctor.settings import CPU_PROVIDER, Options, Settings, describe_changes
 from npudoctor.trials.trial import Plan
 
 _DEVICES = ("NPU", "GPU", "CPU")
@@ -81,10 +81,13 @@ def _measure(
     for device in devices or _DEVICES:
         for cell in _cells(model, settings, batches):
             shown: dict[str, Any] = {"device": device, **cell}
-            trial, used = current.first_trial(settings.changed(shown), plan_for)
+            own_device = settings.uses_openvino or device == settings.device  # another provider has only one
+            trial, used = current.first_trial(
+                settings.changed(shown | ({} if own_device else {"provider": None})), plan_for
+            )
             if trial.verdict != "unavailable" or devices:
-                stand_in = {"provider": used.provider} if used.provider != settings.provider else {}
-                yield measurement(model.name, model.name, shown | stand_in, plan_for(used), trial)
+                provider = {} if used.uses_openvino else {"provider": used.provider}
+                yield measurement(model.name, model.name, shown | provider, plan_for(used), trial)
             if trial.verdict == "unavailable":
                 note = f"{device}: {trial.reason}."
                 current.report.not_tested += [note] * (note not in current.report.not_tested)
@@ -141,8 +144,10 @@ def _recommend(report: Report, rows: list[tuple[Model, Measurement]]) -> tuple[M
     ]:
         report.advice.append(f"It ties, within the noise, with: {'; '.join(others)}.")
     if isinstance(model, KataGoModel):
-        lines = config_lines({key: value for key, value in best.settings.items() if key != "provider"})
-        report.advice += ["For the KataGo config:", *(lines or [])]
+        report.advice += ["For the KataGo config:", *(config_lines(best.settings) or ["(it cannot set this provider)"])]
+        if best.settings["device"] == "CPU" and "provider" not in best.settings:
+            caveat = f"KataGo's `cpu` provider: OpenVINO's CPU device was timed. --provider {CPU_PROVIDER} times it."
+            report.not_tested += [caveat] * (caveat not in report.not_tested)
     return model, best
 
 

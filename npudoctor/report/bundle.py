@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from npudoctor.diagnosis.findings import Reproducer
+from npudoctor.diagnosis.numerics import WRONG_FROM
 from npudoctor.errors import InputError
 from npudoctor.report import markdown
 from npudoctor.report.page import page
@@ -14,11 +15,11 @@ from npudoctor.report.report import MAX_MB, Report, parse_report
 from npudoctor.settings import Settings
 from npudoctor.text import decode
 from npudoctor.trials.probe_pool import PROBES
+from npudoctor.trials.trial import BRIEF_TIMING
 
 MAX_BYTES = 24_000_000  # GitHub takes 25 MB
 _ENTRY_OVERHEAD = 300
-_MOST_READ = 8 * MAX_BYTES  # no weights compress further than this
-
+_TOO_LARGE = "too large for the limit of 25 MB"
 DUMP_NOTICE = (
     "Dumps hold only the threads' stacks and the paths of libraries, but cannot be cleaned: "
     "a user name or a scrap of data may be in them."
@@ -33,7 +34,7 @@ def write_bundle(path: Path, report: Report, logs: Mapping[str, str], local: Rep
         for group in _by_importance(path.parent, report, logs, local, with_dumps, left_out):
             size = sum(len(zlib.compress(data)) + _ENTRY_OVERHEAD for data in group.values())
             if size > room:
-                left_out.append(f"{', '.join(group)}: too large for the limit of 25 MB")
+                left_out.append(f"{', '.join(group)}: {_TOO_LARGE}")
                 continue
             room -= size
             for name, data in group.items():
@@ -82,39 +83,49 @@ def _by_importance(
     yield from ({name: text.encode()} for name, text in logs.items() if name != first)
 
 
-def _reproducer(out: Path, found: Reproducer | None, report: Report, left_out: list[str]) -> Iterator[dict[str, bytes]]:
-    failure = report.failure
-    if not (found and failure and report.reproducer):
-        left_out += ["reproducer.onnx and repro.py: this run made no reproducer"] if failure else []
-        return
-    files = {"reproducer.onnx": found.path, "inputs.npz": found.inputs, "expected.npz": found.expected}
+def why_withheld(out: Path, found: Reproducer) -> str:
+    file = out / found.path
     if found.holds_most_of_model:
-        left_out.append("reproducer.onnx and repro.py: it holds most of the model's own weights")
-    elif (
-        not (out / found.path).exists()
-        or (out / found.path).stat().st_size > _MOST_READ
-        or (out / f"{found.path}.data").exists()
-    ):
-        left_out.append("reproducer.onnx and repro.py: too large for the limit of 25 MB")
-    else:
-        settings = Settings().changed(report.reproducer.settings)
-        request = settings.request("cache") | {"model": "reproducer.onnx"}
-        request |= {"inputs": "inputs.npz", "outputs": "outputs.npz"} if found.inputs else {}
-        slowest = max((trial.seconds for trial in report.trials if trial.nodes == found.nodes), default=0)
-        job = {
-            "runtime": settings.runtime,
-            "seconds": round(60 + 3 * slowest),
-            "kind": failure.kind,
-            "seen": failure.summary,
-        }
-        group = {name: (out / source).read_bytes() for name, source in files.items() if source}
-        group["repro.json"] = json.dumps(request | job, indent=1).encode()
-        yield group | {
-            "repro.py" if p.name == "repro.py" else f"probes/{p.name}": p.read_bytes()
-            for p in sorted(PROBES.glob("*.py"))
-        }
-        if found.passing:
-            yield {"reproducer.passing.onnx": (out / found.passing).read_bytes()}
+        return "it holds most of the model's own weights"
+    if not file.exists() or file.stat().st_size > MAX_BYTES or file.with_name(f"{file.name}.data").exists():
+        return _TOO_LARGE
+    return ""
+
+
+def _reproducer(out: Path, found: Reproducer | None, report: Report, left_out: list[str]) -> Iterator[dict[str, bytes]]:
+    if not report.failure:
+        return
+    if not found or found.withheld:
+        left_out.append(f"reproducer.onnx and repro.py: {found.withheld if found else 'this run made no reproducer'}")
+        return
+    if found.infers and not found.arrays:
+        left_out.append("reproducer.inputs.npz, which repro.py needs: your own inputs are never included")
+    yield {"reproducer.onnx": (out / found.path).read_bytes()} | _script(report)
+    if found.passing:
+        yield {"reproducer.passing.onnx": (out / found.passing).read_bytes()}
+    yield from ({name: (out / name).read_bytes()} for name in found.arrays)
+
+
+def _script(report: Report) -> dict[str, bytes]:
+    """repro.py and what it needs; nothing if the test was the user's own command."""
+    found, failure = report.reproducer, report.failure
+    if not (found and found.settings and failure):
+        return {}
+    settings = Settings().changed(found.settings)
+    slowest = max((trial.seconds for trial in report.trials if trial.nodes == found.nodes), default=0)
+    job = settings.request("cache") | {
+        "runtime": settings.runtime,
+        "seconds": round(60 + 3 * slowest),
+        "infers": found.infers,
+        "timing": BRIEF_TIMING if failure.stage == "benchmark" else None,
+        "kind": failure.kind,
+        "wrong_from": WRONG_FROM,
+        "seen": failure.summary,
+    }
+    files = {
+        p.name if p.name == "repro.py" else f"probes/{p.name}": p.read_bytes() for p in sorted(PROBES.glob("*.py"))
+    }
+    return files | {"repro.json": json.dumps(job, indent=1).encode()}
 
 
 def _readme(names: list[str], report: Report, left_out: list[str]) -> str:

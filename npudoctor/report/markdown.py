@@ -54,7 +54,7 @@ def issue(report: Report) -> str:
         ),
         "Issue submission checklist": "- [ ] This is a bug, not a question.\n"
         "- [ ] No open issue or document covers it.\n"
-        f"- [{'x' if report.reproducer else ' '}] A reproducer is attached (bundle.zip).",
+        f"- [{'x' if report.reproducer and not report.reproducer.withheld else ' '}] A reproducer is attached (bundle.zip).",
     }
     title = f"{summary.headline(report)}: {failure.summary[:150]}" if failure else summary.headline(report)
     body = "\n\n".join(f"### {name}\n\n{text.strip()}" for name, text in fields.items())
@@ -64,7 +64,7 @@ def issue(report: Report) -> str:
 def _steps(report: Report) -> str:
     given = {key: value for key, value in report.settings.items() if value not in (None, {})}
     settings = f"The settings were:\n\n{fenced(describe_changes(given))}" if given else ""
-    if not (reproducer := report.reproducer):
+    if not (reproducer := report.reproducer) or reproducer.withheld or not reproducer.settings:
         return f"Run `npudoctor {escape(report.command)}` as above; bundle.zip has the logs. {settings}"
     operators = "\n".join(f"{op.op} {op.name} -> {op.shape}" for op in reproducer.operators)
     commands = f"pip install numpy {report.packages}\npython repro.py"

@@ -47,8 +47,8 @@ class Measurement(Struct, kw_only=True):
     @property
     def as_expected(self) -> bool:
         """A known failure that now passes is news, but no reason to fail."""
-        failed = self.verdict not in ("pass", "unavailable")
-        return self.verdict in ("pass", self.expected) or (failed and self.expected == "fail")
+        failed = self.trial is not None and self.verdict not in ("pass", "unavailable")
+        return self.verdict == "pass" or (failed and self.expected in ("fail", self.verdict))
 
 
 class Report(Findings, kw_only=True):

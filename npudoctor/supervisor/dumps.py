@@ -78,7 +78,7 @@ class Dumper:
             program, stack_mb = program_with_stack(command.argv[0], command.stack_mb, self._scratch.folder)
         except UnavailableError as error:
             return Dump(signature=outcome.signature, problem=str(error))
-        env = {**command.env, "NPUDOCTOR_DEBUGGED": "1"}
+        env = {**command.env, "NPUDOCTOR_DEBUGGED": "1", "_NO_DEBUG_HEAP": "1"}  # that heap moves crashes
         rerun = Command(["--", program, *command.argv[1:]], env, stack_mb)
         return self._run_helper(rerun, outcome, 3 * outcome.seconds + _WRITING_SECONDS, stdin)
 

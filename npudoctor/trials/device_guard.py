@@ -26,29 +26,34 @@ class DeviceGuard:
         self._cap = self._step = max_resets
         self._progress, self._control = progress, control
         self._resets = 0
-        self._in_doubt = False
+        self._in_doubt: Settings | None = None  # of the trial that may have left its device unsound
+        self._resumed = False
         self._stopped: str | None = None
 
     def admit(self, settings: Settings) -> None:
         """Call with the lock held, before each trial."""
-        if self._in_doubt and not self._stopped:
-            self._in_doubt = False
-            self._stopped = self._check(settings)
+        doubted = self._in_doubt or (settings if self._resumed else None)
+        if doubted and not self._stopped:
+            self._stopped = self._check(doubted)
+            self._in_doubt, self._resumed = None, False
         if self._stopped:
             raise DeviceStopError(self._stopped)
 
-    def note(self, trial: Trial) -> None:
-        on_device = trial.stage in ("load", "infer", "benchmark") or trial.settings["runtime"] == "onnxruntime"
+    def note(self, trial: Trial, settings: Settings) -> None:
+        on_device = trial.stage in ("load", "infer", "benchmark") or settings.runtime == "onnxruntime"
         killed = trial.verdict in ("hang", "timeout", "out-of-memory")
         reset = trial.kind == "device-lost" or (on_device and (killed or trial.verdict == "crash"))
         self._resets += reset
-        self._in_doubt |= killed or reset
+        if killed or reset:
+            self._in_doubt = settings
 
     def doubt(self) -> None:
-        self._in_doubt = True
+        """Nothing is known of what happened to the device since the last run."""
+        self._resumed = True
 
     def _check(self, settings: Settings) -> str | None:
-        if not self._control(settings).passed:
+        control = self._control(settings)
+        if control.failed or (self._in_doubt and not control.passed):  # a device that was there has gone
             return (
                 f"The {settings.device} no longer runs even a tiny model, so nothing more that it says can be "
                 f"believed. {_RECOVERY}, then run the same command to go on."

@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from npudoctor.errors import UnavailableError
-from npudoctor.models.feeds import Feed, make_feeds
+from npudoctor.models.feeds import make_feeds
 from npudoctor.models.loading import load_model
 from npudoctor.models.store import Store
 from npudoctor.progress import Progress
@@ -30,6 +29,7 @@ from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.watchdog import Limits
 from npudoctor.trials.allowance import Allowance
 from npudoctor.trials.device_guard import DeviceGuard, DeviceStopError
+from npudoctor.trials.exchange import Exchange
 from npudoctor.trials.journal import Journal, log_path
 from npudoctor.trials.probe_pool import ProbePool
 from npudoctor.trials.trial import Plan, Trial
@@ -60,7 +60,7 @@ class Lab:
     def open_journal(self, identity: str) -> Journal:
         """Resumes the run in the output folder, if it is unfinished and has this identity."""
         self.journal = journal = Journal(self.out, identity)
-        self._known |= journal.finished
+        self._known |= {key: trial for key, trial in journal.finished.items() if trial.verdict != "unavailable"}
         self.trials = [*journal.finished.values(), *self.trials]
         earlier = [*self.trials, *journal.suspects.values()]
         self._ids = itertools.count(max((trial.id for trial in earlier), default=0) + 1)
@@ -84,7 +84,7 @@ class Lab:
                 self.dumper.results()  # a stuck child holds the device until it is dumped
                 self._guard.admit(plan.settings)
                 trial = self._perform(plan, cancel)
-                self._guard.note(trial)
+                self._guard.note(trial, plan.settings)
                 return trial
         finally:
             self._cancels.discard(cancel)
@@ -116,14 +116,14 @@ class Lab:
     def dumps(self) -> list[Dump]:
         """Runs the quickest crash of each signature again under a debugger, and waits for all dumps."""
         self.probes.close()
-        for plan, trial in self._crashes.values() if self.allowance.options.dumps else []:
+        for plan, trial in list(self._crashes.values()) if self.allowance.options.dumps else []:
             with contextlib.suppress(DeviceStopError, UnavailableError, OutOfTime):
                 if plan.settings.uses_hardware:
                     self.dumper.results()
                     self._guard.admit(plan.settings)
-                    self._guard.note(trial)
+                    self._guard.note(trial, plan.settings)
                 request = self.store.folder / f"request-{trial.id}.json"
-                request.write_text(json.dumps(self._request(plan, trial.id)))
+                request.write_text(json.dumps(Exchange(plan, self.store.folder, trial.id).request()))
                 command = self.probes.command(plan.settings)
                 self.dumper.take_crash(replace(command, argv=[*command.argv, str(request)]), trial)
         return self.dumper.results()
@@ -146,19 +146,18 @@ class Lab:
         about |= {"id": next(self._ids), "nodes": nodes}
         trial = self._unrepeated_suspect(plan)
         if trial is None:
-            limits = self.allowance.limits(plan, self.trials)
+            limits, exchange = self.allowance.limits(plan, self.trials), Exchange(plan, self.store.folder, about["id"])
             with self.allowance.room_for(plan), self._journalled(plan, about), self.progress.task(plan.purpose):
                 left = max(self.allowance.seconds_left, 0)
-                outcome, log = self._ask(plan, about["id"], replace(limits, seconds=min(limits.seconds, left)), cancel)
+                outcome, log = self._ask(plan, exchange, replace(limits, seconds=min(limits.seconds, left)), cancel)
                 if outcome.failed and shutil.disk_usage(self.scratch.folder).free < 2**20:
                     raise OSError(errno.ENOSPC, "the disk is full")  # so the device is not blamed
                 if outcome.verdict == "timeout" and left < limits.seconds and any(t.nodes for t in self.trials):
                     raise OutOfTime
             trial = Trial(**msgspec.structs.asdict(outcome), **about, log=self.keep_log(about["id"], log))
             if trial.passed and plan.judge:
-                plan.judge(trial, self._outputs(plan, trial.id))
-            for kind in ("inputs", "outputs"):
-                self._arrays(kind, trial.id).unlink(missing_ok=True)
+                plan.judge(trial, exchange.outputs())
+            exchange.clear()
         self.trials.append(trial)
         if self.journal and plan.lasting:
             self._known[plan.key] = trial
@@ -188,7 +187,7 @@ class Lab:
         reason = "was running when the machine froze, or when npudoctor was killed; it was not repeated"
         return msgspec.structs.replace(suspect, kind=MACHINE_STOPPED, signature=MACHINE_STOPPED, reason=reason)
 
-    def _ask(self, plan: Plan, number: int, limits: Limits, cancel: threading.Event) -> tuple[Outcome, str]:
+    def _ask(self, plan: Plan, exchange: Exchange, limits: Limits, cancel: threading.Event) -> tuple[Outcome, str]:
         if plan.command:
             with Child(Command(plan.command, reports=False), self.scratch) as child:
                 child.close_input()
@@ -201,7 +200,7 @@ class Lab:
                 cleanup.enter_context(probe.child)
                 if plan.quick and settings.uses_hardware:  # trials queue for the device, so cores are idle
                     self.probes.prepare(settings)
-                outcome = probe.ask(self._request(plan, number), limits, cancel)
+                outcome = probe.ask(exchange.request(), limits, cancel)
             except Cancelled:
                 if not probe.asked and not self._closed:  # still starting, and good for the next trial
                     cleanup.pop_all()
@@ -217,26 +216,6 @@ class Lab:
                 cleanup.pop_all()
                 self.dumper.take_stuck(probe.child, outcome)
             return outcome, log
-
-    def _request(self, plan: Plan, number: int) -> dict[str, Any]:
-        request = plan.settings.request(str(self.store.folder / "cache"))
-        if plan.graph:
-            request |= {"model": str(plan.graph.path), "literal": plan.literal, "timing": plan.timing}
-        if plan.feeds:
-            request |= {kind: str(self._arrays(kind, number)) for kind in ("inputs", "outputs")}
-            save_feeds(self._arrays("inputs", number), plan.feeds)
-        return request
-
-    def _arrays(self, kind: str, number: int) -> Path:
-        return self.store.folder / f"{kind}-{number}.npz"
-
-    def _outputs(self, plan: Plan, number: int) -> list[Feed]:
-        outputs: list[Feed] = [{} for _ in plan.feeds]
-        with np.load(self._arrays("outputs", number)) as stored:
-            for key in stored.files:
-                feed, name = key.split("/", 1)
-                outputs[int(feed)][name] = stored[key]
-        return outputs
 
     def keep_log(self, number: int, text: str) -> str:
         path = self.out / log_path(number)
@@ -257,8 +236,3 @@ class Lab:
         feeds = make_feeds(graph.proto.graph, plain)[:1]
         plan = Plan(graph, plain, "Control model", feeds=feeds, seconds=300, lasting=False)
         return self._perform(plan, threading.Event())
-
-
-def save_feeds(path: Path, feeds: Iterable[Feed]) -> None:
-    arrays: dict[str, Any] = {f"{n}/{name}": array for n, feed in enumerate(feeds) for name, array in feed.items()}
-    np.savez(path, **arrays)

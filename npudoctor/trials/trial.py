@@ -14,6 +14,8 @@ from npudoctor.models.store import Graph
 from npudoctor.settings import Settings
 from npudoctor.supervisor.outcome import Outcome
 
+BRIEF_TIMING = {"rounds": 3, "seconds": 0.2}
+
 
 class Trial(Outcome, kw_only=True):
     id: int

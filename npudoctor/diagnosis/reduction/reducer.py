@@ -41,6 +41,13 @@ class Reduction:
         return self.failures < self.runs
 
 
+def cutter_for(oracle: Oracle, graph: Graph) -> Cutter:
+    cutter = Cutter(graph.proto)
+    if names := cutter.to_record():
+        cutter.record(*recorded_values(oracle.lab, graph, oracle.settings, names, MAX_RECORDED_SIZE))
+    return cutter
+
+
 class Reducer:
     def __init__(self, oracle: Oracle, graph: Graph, on_gain: Callable[[Reduction], None]) -> None:
         """`graph` must be one from the store."""
@@ -88,13 +95,6 @@ class Reducer:
             if self.oracle.first_failing([inlined]) is not None:
                 self._adopt(inlined)
 
-    def _cutter(self) -> Cutter:
-        graph = self.result.graph
-        cutter = Cutter(graph.proto)
-        if names := cutter.to_record():
-            cutter.record(*recorded_values(self.oracle.lab, graph, self.oracle.settings, names, MAX_RECORDED_SIZE))
-        return cutter
-
     def _built(self, cutter: Cutter, cuts: Iterable[Cut], offered: list[tuple[Cut, Graph]]) -> Iterator[Graph]:
         for cut in cuts:
             if proto := cutter.build(cut):
@@ -102,7 +102,7 @@ class Reducer:
                 yield offered[-1][1]
 
     def _minimize(self) -> None:
-        cutter = self._cutter()
+        cutter = cutter_for(self.oracle, self.result.graph)
 
         def first_failing(cuts: Iterable[Cut]) -> Cut | None:
             offered: list[tuple[Cut, Graph]] = []
@@ -178,7 +178,7 @@ class Reducer:
             if limit.passes_at and (draft := resize.resized(proto, limit.fails_at, limit.passes_at, self._store.array)):
                 change = f"{limit.dimension} {limit.passes_at} in place of {limit.fails_at}"
                 yield change, self._store.save(draft)
-        cutter = self._cutter()
+        cutter = cutter_for(self.oracle, self.result.graph)
         for cut in search.neighbours(cutter.whole, cutter.bypasses):
             if smaller := cutter.build(cut):
                 (gone,) = set(cutter.whole.kept) - set(cut.kept)

@@ -21,6 +21,7 @@ _MOST_NODES_TO_REPAIR = 60
 @dataclass
 class Repair(Proof):
     file: Graph  # what to hand out: for KataGo, `graph` with its batch left dynamic
+    is_listed_once_it_passes = False  # `hand_out` must first compare and write it
 
 
 def repairs(case: Case) -> Iterator[Repair]:
@@ -69,7 +70,6 @@ def hand_out(case: Case, repair: Repair) -> bool:
     found, original = repair.workaround, case.whole(case.settings)
     assert found
     feeds = case.planner.feeds(original, case.settings)[:2]
-    found.verified = False  # until the comparison has been made
     expected, outputs = (
         case.planner.reference(g, case.settings, feeds) if feeds else None for g in (original, repair.graph)
     )
@@ -82,11 +82,10 @@ def hand_out(case: Case, repair: Repair) -> bool:
         problem = "" if agrees else f"it changes the outputs on the CPU, by {accuracy.worst:.1e}"
         found.cost += f"; on the CPU its outputs differ from the original's by {accuracy.worst:.1e}"
     if problem:
-        case.findings.workarounds.remove(found)
         repair.experiment.on_whole, repair.experiment.detail = "inconclusive", problem
         return False
     _write(case, repair.file, found, "repaired")
-    found.verified = True
+    case.offer(found)
     return True
 
 
