@@ -147,3 +147,10 @@ def test_only_the_npus_kernel_lines_count():
 2026-09-01T10:00:08+0200 host kernel: [drm] Initialized intel_vpu 1.0.0 for 0000:00:0b.0 on minor 0"""  # noqa: E501
     first, second = parse_kernel_log(log)
     assert second.time - first.time == 1.5 and second.text.endswith("(reset #1)")
+
+
+def test_another_programs_event_with_the_same_number_is_not_a_crash():
+    crash = record(1000, "2026-09-05T10:00:00", {"AppName": "a.exe"}, "")
+    for provider, found in (("Application Error", 1), ("VMTools", 0)):
+        xml = crash.replace("<System>", f"<System><Provider Name='{provider}'/>")
+        assert len(parse_windows_events(f"<Events>{xml}</Events>")) == found

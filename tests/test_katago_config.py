@@ -74,6 +74,11 @@ def test_what_katago_would_refuse_is_refused(text, cause, config):
         (NPU + "nnMaxBatchSize = 12", "analysis", {"masked": True, "batch": 12}),
         (NPU + "nnMaxBatchSize = 12", "benchmark", {"batch": None}),
         (NPU + "onnxPadBatch = true\nnumSearchThreads = 9", "gtp", {"batch": 5}),
+        (NPU + "onnxPadBatch = yes\nnumSearchThreads = 9", "benchmark", {"batch": 16}),
+        ("onnxProvider = openvino\ngpuToUse = 1", "gtp", {"device": "GPU.1"}),
+        ("onnxProvider = cuda", "gtp", {"device": "GPU", "provider": "CUDAExecutionProvider"}),
+        (NPU + "onnxOpenVINOPrecision = ACCURACY", "gtp", {"EXECUTION_MODE_HINT": "ACCURACY"}),
+        (NPU + "defaultBoardSize = 9", "analysis", {"board": [19, 19]}),
         (NPU + "onnxSkipScale8 = true\ndefaultBoardSize = 13", "gtp", {"scale8": False, "board": [13, 13]}),
     ],
 )
@@ -112,3 +117,9 @@ def test_a_katago_command_line_becomes_a_check(build):
     assert command.check_command()[2:] == [
         *("m.gz", "--config", "a b.cfg", "--katago-command", "benchmark", "--app", program)
     ]
+
+
+def test_a_build_that_pads_gets_the_batch_of_the_largest_thread_count(build):
+    program = str(build("k", "libopenvino.so.2621", program=b"onnxPadBatch"))
+    words = KataGoCommand.parse([program, "benchmark", "-t", "4,12", "-model", "m.gz"]).check_command()
+    assert words[words.index("--batch") + 1] == "6"

@@ -43,6 +43,7 @@ def test_the_b40_crash_from_the_apps_dlls_to_a_bundle_that_shows_it(tmp_path):
     for phrase in ("One block", "batch is static", "dynamic batch fails in another way", "endless recursion"):
         assert phrase in done.text
     assert report.reproducer.nodes <= 4 and report.reproducer.synthetic_weights and report.reproducer.passing
+    assert len({limit.dimension for limit in report.reproducer.thresholds}) == 3
     assert report.workarounds[0].config == ["requireMaxBoardSize = false"]
     assert {w.route for w in report.workarounds if w.verified_stage == "compile"} == {"config", "model", "property"}
     assert [e.result for e in report.experiments if e.name == "NPU_COMPILER_TYPE=DRIVER"] == ["unavailable"]

@@ -117,17 +117,8 @@ def test_at_a_batch_nobody_asked_for_only_a_timeout_is_forgiven(fault, verdict, 
 def stop_during_batch_2(scripted, tmp_path, how):
     """The first trial passes; the one at batch 2 never ends."""
     scripted(fault="freeze", from_batch=2)
-    argv = [
-        sys.executable,
-        "-m",
-        "npudoctor",
-        "check",
-        chain(tmp_path / "m.onnx"),
-        "--openvino",
-        "1.3.0",
-        "--out",
-        tmp_path / "o",
-    ]
+    arguments = chain(tmp_path / "m.onnx"), "--openvino", "1.3.0", "--out", tmp_path / "o"
+    argv = [sys.executable, "-m", "npudoctor", "check", *arguments]
     with subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         assert eventually((scripted.state / "frozen").exists, 120)
         os.kill(process.pid, how)
@@ -135,8 +126,9 @@ def stop_during_batch_2(scripted, tmp_path, how):
 
 
 @linux_only
-def test_ctrl_c_writes_the_report_so_far_and_the_same_command_resumes(scripted, tmp_path):
-    assert stop_during_batch_2(scripted, tmp_path, signal.SIGINT) == 130
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_writes_the_report_so_far_and_the_same_command_resumes(how, scripted, tmp_path):
+    assert stop_during_batch_2(scripted, tmp_path, how) == 130
     assert read_report(tmp_path / "o/report.json").interrupted
     settings = scripted(node=None)
     report = check(tmp_path / "m.onnx", settings, out=tmp_path / "o")

@@ -88,3 +88,8 @@ def test_only_a_slowdown_beyond_the_noise_is_reported(latency, spread, said):
         return Report(measurements=[row])
 
     assert changes_since(report(10), report(latency))[0].startswith(said)
+
+
+@pytest.mark.parametrize(("verdict", "trial"), [("unavailable", 1), ("timeout", None)])
+def test_a_model_that_never_ran_is_not_an_expected_failure(verdict, trial):
+    assert not Measurement(name="m", model="m", settings={}, verdict=verdict, trial=trial, expected="fail").as_expected

@@ -77,7 +77,7 @@ def verified(found: Workaround, trial: Trial, settings: Settings) -> Workaround:
 
 def ranked(workarounds: list[Workaround], for_player: bool) -> list[Workaround]:
     order = _PLAYER_ORDER if for_player else _ENGINEER_ORDER
-    return sorted(workarounds, key=lambda found: (not found.verified, order.index(found.route)))
+    return sorted(workarounds, key=lambda found: (not found.verified, found.overflows, order.index(found.route)))
 
 
 def _step(key: str, value: Any) -> str:

@@ -124,6 +124,7 @@ class Workaround(Struct, kw_only=True):
     model: str | None = None
     config: list[str] = []  # lines for KataGo's config
     cost: str = ""
+    overflows: bool = False  # with it, a layer passes FP16's limit
     rewrite: str | None = None
     rewritten: list[str] = []  # the nodes that it replaced
 

@@ -30,6 +30,9 @@ def check_headroom(planner: Planner, model: Model, settings: Settings, findings:
             findings.not_tested.append("FP16 headroom: the model could not be run on the CPU.")
             return
         findings.headroom.append(headroom)
+        if scale8 is False and any(peak > FP16_MAX for _, peak in headroom.layers):
+            for found in findings.workarounds:
+                found.overflows = found.settings.get("scale8") is False
         unit = "position" if is_go_net(model.draft(variant).proto.graph) else "input"
         _describe(headroom, count(headroom.feeds, unit), scale8 in (None, settings.scale8, *advised), findings)
 

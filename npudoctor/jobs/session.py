@@ -154,7 +154,7 @@ class Session:
 def session(
     command: str, out: Path, inputs: Sequence[Path], options: Options, progress: Progress, show: Show | None
 ) -> Iterator[Session]:
-    """A spent budget, a device that stops and Ctrl+C all end in the report so far."""
+    """A spent budget, a device that stops, Ctrl+C and a fault of our own all end in the report so far."""
     is_new = not out.exists()
     folder.claim(out, inputs)
     try:
@@ -163,7 +163,11 @@ def session(
             try:
                 yield from _to_the_end(current, show)
             except KeyboardInterrupt:
-                _interrupted(current, show)
+                _cut_short(current, show, "The run was interrupted. The same command goes on from here.")
+                raise
+            except Exception as error:
+                if current.report.failure and not isinstance(error, OSError):
+                    _cut_short(current, show, f"npudoctor itself failed, so this is the report so far: {error!r}")
                 raise
     except OSError as error:
         if error.errno != errno.ENOSPC:
@@ -199,12 +203,12 @@ def _to_the_end(current: Session, show: Show | None) -> Iterator[Session]:
         lab.journal.close(interrupted=resumable)
 
 
-def _interrupted(current: Session, show: Show | None) -> None:
+def _cut_short(current: Session, show: Show | None, why: str) -> None:
     current.lab.close()
     if journal := current.lab.journal:
         was_shown = bool(current.report.environment)
         current.report.interrupted = True
-        current.report.next_steps.append("The run was interrupted. The same command goes on from here.")
+        current.report.next_steps.append(why)
         journal.close(interrupted=True)
         if not was_shown:
             current.complete()

@@ -44,9 +44,9 @@ def why_not_fed(graph: onnx.GraphProto, settings: Settings) -> str | None:
     return None
 
 
-def make_feeds(graph: onnx.GraphProto, settings: Settings, batch: int | None = None) -> list[Feed]:
+def make_feeds(graph: onnx.GraphProto, settings: Settings) -> list[Feed]:
     """The same arguments give the same values, whatever the inputs' float type."""
-    shapes = concrete_shapes(graph, settings, batch)
+    shapes = concrete_shapes(graph, settings)
     inputs, readers = graphs.fed_inputs(graph), graphs.readers(graph)
     boards = _go_feeds(shapes, readers) if is_go_net(graph) else [{}, {}]
     feeds = []

@@ -38,9 +38,9 @@ def requested_shapes(graph: onnx.GraphProto, settings: Settings) -> dict[str, li
     return {name: shape for name, shape in wanted.items() if shape != given[name]}
 
 
-def concrete_shapes(graph: onnx.GraphProto, settings: Settings, batch: int | None = None) -> Shapes:
+def concrete_shapes(graph: onnx.GraphProto, settings: Settings) -> Shapes:
     """A full shape for each input. Dimensions with one symbol get one size."""
-    batch = batch or (settings.batch if isinstance(settings.batch, int) else 1)
+    batch = settings.batch if isinstance(settings.batch, int) else 1
     required = required_sizes(graph)
     by_symbol: dict[graphs.Dim, int] = {}
     shapes = {}

@@ -39,6 +39,7 @@ def issue(report: Report) -> str:
     device = [report.ran_on.get("target", "unknown"), *(machine.get(name) for name in ("CPU", "NPU driver"))]
     models = [f"{m.name}: {m.description}" + (f", SHA-256 {m.sha256}" if m.sha256 else "") for m in report.models]
     owner = failure.owner if failure and failure.owner else "not determined" if failure else "nobody's: nothing failed"
+    attached = report.reproducer and not report.reproducer.withheld
     fields = {
         "OpenVINO Version": escape(
             ", ".join(report.ran_on.get(key, "") for key in ("openvino", "onnxruntime")).strip(", ") or "unknown"
@@ -54,7 +55,7 @@ def issue(report: Report) -> str:
         ),
         "Issue submission checklist": "- [ ] This is a bug, not a question.\n"
         "- [ ] No open issue or document covers it.\n"
-        f"- [{'x' if report.reproducer and not report.reproducer.withheld else ' '}] A reproducer is attached (bundle.zip).",
+        f"- [{'x' if attached else ' '}] A reproducer is attached (bundle.zip).",
     }
     title = f"{summary.headline(report)}: {failure.summary[:150]}" if failure else summary.headline(report)
     body = "\n\n".join(f"### {name}\n\n{text.strip()}" for name, text in fields.items())

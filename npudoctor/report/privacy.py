@@ -40,7 +40,8 @@ _PATTERNS = [
     (r"(?<=://)[^/\s@]{1,200}@", "<secret>@"),
     (r"\b(?:gh[pousr]_|github_pat_|hf_|sk-|glpat-|xox[abp]-|pypi-|AKIA)[\w-]{16,}|\beyJ[\w-]{8,}\.[\w.-]+", "<secret>"),
     (r"(\b(?:Bearer|Basic) )[\w.=+/-]{12,}", r"\1<secret>"),
-    (rf"((?:{_SECRET_NAME})(?:[_-]?(?:key|value))?\\?[\"']?\s*[=:]\s*|(?<!\S)-[\w-]{{0,30}}(?:{_SECRET_NAME})(?:-key)? )"
+    (rf"((?:{_SECRET_NAME})(?:[_-]?(?:key|value))?\\?[\"']?\s*[=:]\s*"
+     rf"|(?<!\S)-[\w-]{{0,30}}(?:{_SECRET_NAME})(?:-key)? )"
      r"(?:\\?\"[^\"\n]*\"|'[^'\n]*'|[^\s,&]+)", r"\1<secret>"),
     (r"((?:serial[ _-]?(?:number|no)?|\bS/N|uuid|luid|machine[_ -]?id)\\?[\"']?\s*[=:]\s*\\?[\"']?)[\w-]{4,}",
      r"\1<serial>"),

@@ -78,7 +78,8 @@ _SOURCES = {
 def workaround_line(found: Workaround) -> str:
     if not found.verified:
         return f"{found.summary}. [NOT verified: it passed only on a cut]"
-    return f"{found.summary}. [verified to {found.verified_stage}; {found.cost}]"
+    risk = "; UNSAFE: the net then overflows FP16" if found.overflows else ""
+    return f"{found.summary}. [verified to {found.verified_stage}; {found.cost}{risk}]"
 
 
 def accuracy_text(accuracy: Accuracy) -> str:

@@ -2,6 +2,7 @@
 
     node, from_batch     the fault shows if that node is in the graph, at that batch or more
     fault, stage         what happens (see `strike`), at "compile" or "infer"
+    caused_by            properties that make every graph fail
     cured_by             properties that must all be set to avoid it
     releases             those that have it (default: all)
     offline_too          it shows with no device as well
@@ -87,9 +88,9 @@ class Compiled:
         with (STATE / "compiles").open("a") as log:
             log.write(json.dumps(note) + "\n")
         batch = max(value.type.tensor_type.shape.dim[0].dim_value for value in graph.output)
-        cure = SCRIPT.get("cured_by")
+        cause, cure = SCRIPT.get("caused_by"), SCRIPT.get("cured_by")
         self.faulty = (
-            any(node.name == SCRIPT.get("node") for node in graph.node)
+            (cause.items() <= config.items() if cause else any(node.name == SCRIPT.get("node") for node in graph.node))
             and batch >= SCRIPT.get("from_batch", 0)
             and (self.on_device or (offline and SCRIPT.get("offline_too")))
             and RELEASE in SCRIPT.get("releases", [RELEASE])

@@ -26,19 +26,24 @@ class Dimension(NamedTuple):
 
 
 def dimensions(proto: onnx.ModelProto) -> list[Dimension]:
-    graph, names = proto.graph, dict[int, list[str]]()
+    graph, names, sides = proto.graph, dict[int, list[str]](), dict[int, str]()
     images = any(node.op_type in _CONVOLUTIONS or "Pool" in node.op_type for node in graph.node)
-    for value in (*graphs.fed_inputs(graph), *graph.output):
-        shape = graphs.dims(value) or []
-        for axis, size in enumerate(shape):
-            if isinstance(size, int) and size > 1:
-                name = _IMAGE_AXES[axis] if len(shape) == 4 and images else f"axis {axis}"
-                names.setdefault(size, []).append(name)
+    for side, values in (("input", graphs.fed_inputs(graph)), ("output", list(graph.output))):
+        named = set(names)
+        for shape in (graphs.dims(value) or [] for value in values):
+            for axis, size in enumerate(shape):
+                if isinstance(size, int) and size > 1 and size not in named:
+                    name = _IMAGE_AXES[axis] if len(shape) == 4 and images else f"axis {axis}"
+                    names.setdefault(size, []).append(name)
+                    sides[size] = side
     for tensor in graph.initializer:
         for size in tensor.dims[:2]:
             if size > 1 and tensor.data_type != onnx.TensorProto.INT64:
-                names.setdefault(size, ["inner channels"])
-    return [Dimension(size, " and ".join(dict.fromkeys(names[size]))) for size in sorted(names, reverse=True)]
+                names.setdefault(size, ["channels"])
+    return [
+        Dimension(size, f"{sides.get(size, 'inner')} {' and '.join(dict.fromkeys(names[size]))}")
+        for size in sorted(names, reverse=True)
+    ]
 
 
 def resized(proto: onnx.ModelProto, old: int, new: int, read: ReadArray) -> Draft | None:

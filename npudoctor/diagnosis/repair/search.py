@@ -80,7 +80,7 @@ def hand_out(case: Case, repair: Repair) -> bool:
         half = any(array.dtype == "float16" for array in expected[0].values())
         agrees = accuracy.worst <= (_HALF_PRECISION_AGREES_WITHIN if half else _AGREES_WITHIN) and not accuracy.problem
         problem = "" if agrees else f"it changes the outputs on the CPU, by {accuracy.worst:.1e}"
-        found.cost += f"; on the CPU its outputs differ from the original's by {accuracy.worst:.1e}"
+        found.cost += f"; on the CPU its outputs are within {max(accuracy.worst, 1e-6):.4%} of the original's"
     if problem:
         repair.experiment.on_whole, repair.experiment.detail = "inconclusive", problem
         return False
