@@ -71,6 +71,9 @@ case ${1:-} in
     *) sed -n '2,10s/^# \?//p' "$0" >&2; exit 2 ;;
 esac
 
+# Wine announces each crash of a trial, which npudoctor reports by itself.
+without_crash_notices() { sed -u '/^wine: Unhandled .*starting debugger/d'; }
+
 # Windows Python cannot start on Wine with a regular file as a standard stream, so all are pipes.
 if [ -f /dev/stdin ]; then exec < <(cat); fi
-{ "$(find_wine)" "${command[@]}" 2>&1 >&3 3>&- | (trap '' INT; cat >&2); } 3>&1 | (trap '' INT; cat)
+{ "$(find_wine)" "${command[@]}" 2>&1 >&3 3>&- | (trap '' INT; without_crash_notices >&2); } 3>&1 | (trap '' INT; cat)

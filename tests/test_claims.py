@@ -10,8 +10,8 @@ import pytest
 from support import chain, linux_only, model_from, save
 
 from npudoctor import Options, Settings, UnavailableError, check, read_report
-from npudoctor.diagnosis import advice
-from npudoctor.diagnosis.findings import Workaround
+from npudoctor.diagnosis import advice, conclusions
+from npudoctor.diagnosis.findings import Experiment, Failure, Findings, Workaround
 from npudoctor.jobs.request import resolve
 from npudoctor.trials import releases
 from npudoctor.trials.device_guard import DeviceGuard
@@ -90,3 +90,19 @@ def test_a_workaround_that_overflows_fp16_comes_last():
     unsafe = Workaround(summary="", route="config", verified=True, overflows=True)
     safe = Workaround(summary="", route="property", verified=True)
     assert advice.ranked([unsafe, safe], for_player=True) == [safe, unsafe]
+
+
+def test_a_model_that_draws_random_numbers_is_not_called_wrong(tmp_path):
+    text = "g (float[1,64] x) => (float[1,64] y) { y = RandomNormalLike(x) }"
+    report = check(save(model_from(text), tmp_path / "m.onnx"), Settings(device="CPU"), out=tmp_path / "o")
+    assert report.exit_code == 0 and "draws random numbers" in report.not_tested[0]
+
+
+@pytest.mark.parametrize(("direct", "owner"), [(None, "ONNX Runtime"), ("same", "the NPU compiler")])
+def test_through_onnx_runtime_the_compiler_is_blamed_only_if_it_fails_without_it(direct, owner):
+    findings = Findings(
+        verdict="crash",
+        failure=Failure(stage="compile", kind="abort", summary=""),
+        experiments=[Experiment(name="", settings={"runtime": "openvino"}, on_cut=direct)],
+    )
+    assert conclusions.owner(findings, Settings(runtime="onnxruntime")).startswith(owner)

@@ -83,7 +83,7 @@ def about_generations(case: Case) -> None:
     found = _changing(case.findings, "platform")
     groups = {"Also fails for": "same", "Does not fail for": "passes"}
     named = {text: [e.name.removesuffix(", offline") for e in found if e.result == r] for text, r in groups.items()}
-    if sentences := [f"{text} {' and '.join(names)}." for text, names in named.items() if names]:
+    if sentences := [f"{text} {', '.join(names)}." for text, names in named.items() if names]:
         case.findings.notes.append(f"Other NPUs, offline, on the smallest failing graph at hand: {' '.join(sentences)}")
 
 
@@ -119,6 +119,8 @@ def owner(findings: Findings, settings: Settings) -> str:
         return f"{known.owner}: {known.cause}"
     if not settings.uses_openvino:
         return f"{settings.provider}, or the model; no trial told them apart"
+    if settings.runtime == "onnxruntime" and not result("runtime") & {"same", "different"}:
+        return "ONNX Runtime, its OpenVINO provider or what lies below them; no trial told them apart"
     if failure.stage == "read":
         return "OpenVINO's model reader, or the model: it fails before any device is involved"
     if failure.stage == "compile":

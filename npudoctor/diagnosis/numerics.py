@@ -1,17 +1,19 @@
 """Tells wrong outputs from rounded ones. docs/numerics.md has the calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
 from onnx import helper
 
+from npudoctor.models import graphs
 from npudoctor.models.draft import Array
 from npudoctor.models.feeds import Feed, is_go_net
 from npudoctor.models.store import Graph
 
 # Of the error's root mean square to the reference's. Noise in place of an output gives 1 or more.
-WRONG_FROM = 0.3
+_WRONG_FROM, _QUANTIZED_WRONG_FROM = 0.3, 0.6
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 _NEGLIGIBLE = 1e-2  # an output that is all but zero is measured against this instead
 _KAYA_SCORE_SCALE = 20
 
@@ -33,6 +35,16 @@ class Accuracy(msgspec.Struct):
     @property
     def worst(self) -> float:
         return max(self.errors.values(), default=0)
+
+
+def wrong_from(operators: Iterable[str]) -> float:
+    """Quantizing an activation turns a small difference into a whole step, layer after layer."""
+    return _QUANTIZED_WRONG_FROM if any(op.endswith("QuantizeLinear") for op in operators) else _WRONG_FROM
+
+
+def is_random(graph: Graph) -> bool:
+    """Then no two runs need agree."""
+    return not _RANDOM.isdisjoint(graphs.operators(graph.proto))
 
 
 def as_input_of(graph: Graph, name: str, array: Array) -> Array:
@@ -76,7 +88,7 @@ def compare(
             accuracy.errors[name] = round(relative_error(got[np.isfinite(got)], wanted[np.isfinite(got)]), 6)
     if expected and boards is not None:
         accuracy.go = _go_accuracy(reference, boards, got_all, wanted_all)
-    if accuracy.worst >= WRONG_FROM:
+    if accuracy.worst >= wrong_from(graphs.operators(graph.proto)):
         name = max(accuracy.errors, key=accuracy.errors.__getitem__)
         accuracy.kind = "wrong-values"
         accuracy.problem = f"the output {name!r} is off by {accuracy.worst:.0%} from the FP32 reference"

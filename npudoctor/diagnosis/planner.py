@@ -81,10 +81,13 @@ class Planner:
             {name: numerics.as_input_of(reference, name, feed[name]) for name in feed if name in names}
             for feed in plan.feeds
         ]
-        expected = self.reference(reference, plan.settings, feeds)
-        if isinstance(expected, Trial):
-            trial.info["not_compared"] = expected.reason or expected.kind
-            expected = []
+        expected: list[Feed] = []
+        if numerics.is_random(reference):
+            trial.info["not_compared"] = "the model draws random numbers, so no two runs need agree"
+        elif isinstance(answer := self.reference(reference, plan.settings, feeds), Trial):
+            trial.info["not_compared"] = f"the CPU gave no reference ({answer.reason or answer.kind})"
+        else:
+            expected = answer
         accuracy = numerics.compare(plan.graph, reference, feeds, outputs, expected)
         trial.info["accuracy"] = msgspec.to_builtins(accuracy)
         if accuracy.problem:

@@ -14,6 +14,7 @@ NPUS = {
     "FD3E": ("Wildcat Lake", "5020"),
     "D71D": ("Nova Lake", "6010"),
 }
+UNDER_WINE = " under Wine"  # ends the name of such a system
 Status = Literal["ok", "warning", "failed"]
 
 

@@ -9,7 +9,7 @@ import os
 import winreg
 from pathlib import Path
 
-from npudoctor.host.facts import NPUS, Machine
+from npudoctor.host.facts import NPUS, UNDER_WINE, Machine
 from npudoctor.host.windows_checks import driver_checks, stray_libraries
 
 _PCI = r"SYSTEM\CurrentControlSet\Enum\PCI"
@@ -18,7 +18,7 @@ _FIRST_WINDOWS_11_BUILD = 22000
 
 def inspect() -> Machine:
     build = sys.getwindowsversion().build
-    wine = " under Wine" if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version") else ""
+    wine = UNDER_WINE if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version") else ""
     cpu = _value(r"HARDWARE\DESCRIPTION\System\CentralProcessor\0", "ProcessorNameString")
     machine = Machine(f"Windows {11 if build >= _FIRST_WINDOWS_11_BUILD else 10} build {build}{wine}", cpu)
     devices = (

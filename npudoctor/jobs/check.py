@@ -151,9 +151,7 @@ class _Check:
             chosen = describe_changes(shapes.concrete_shapes(graph, settings))
             report.notes.append(f"Dynamic dimensions were given sizes to infer with: {chosen}. --shape sets others.")
         if "not_compared" in trial.info:
-            report.not_tested.append(
-                f"Whether the outputs are right: the CPU gave no reference ({trial.info['not_compared']})."
-            )
+            report.not_tested.append(f"Whether the outputs are right: {trial.info['not_compared']}.")
 
     def _after_pass(self, diagnose: bool, try_versions: bool) -> None:
         report = self.report

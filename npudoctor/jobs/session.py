@@ -16,6 +16,7 @@ from npudoctor.errors import InputError, UnavailableError
 from npudoctor.host import checks
 from npudoctor.host.event_parsing import tie_to_trials
 from npudoctor.host.events import system_events
+from npudoctor.host.facts import UNDER_WINE
 from npudoctor.models.loading import load_model
 from npudoctor.models.model import KataGoModel, Model
 from npudoctor.progress import Progress
@@ -99,6 +100,11 @@ class Session:
             report.next_steps.append(
                 "`npudoctor env` checks the whole set-up. With no NPU, "
                 "--platform lunar-lake compiles offline, on Windows or under Wine."
+            )
+        fault = report.failure and report.failure.kind == "access-violation"
+        if fault and settings.runtime == "onnxruntime" and self.machine.system.endswith(UNDER_WINE):
+            report.warnings.append(
+                "Under Wine, even a plain error in ONNX Runtime ends as an access violation. Try --runtime openvino."
             )
         if report.trials and (settings.uses_hardware or report.failure) and report.verdict != "unavailable":
             events = system_events(min(trial.started for trial in report.trials))

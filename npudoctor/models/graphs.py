@@ -39,9 +39,17 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(graph.node)
 
 
+def _every_node(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return all_nodes([*proto.graph.node, *(node for function in proto.functions for node in function.node)])
+
+
+def operators(proto: onnx.ModelProto) -> set[str]:
+    return {node.op_type for node in _every_node(proto)}
+
+
 def nested_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor but the main graph's initializers."""
-    for node in all_nodes([*proto.graph.node, *(node for function in proto.functions for node in function.node)]):
+    for node in _every_node(proto):
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         yield from (tensor for graph in subgraphs(node) for tensor in graph.initializer)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from npudoctor.diagnosis.findings import Reproducer
-from npudoctor.diagnosis.numerics import WRONG_FROM
+from npudoctor.diagnosis.numerics import wrong_from
 from npudoctor.errors import InputError
 from npudoctor.report import markdown
 from npudoctor.report.page import page
@@ -119,7 +119,7 @@ def _script(report: Report) -> dict[str, bytes]:
         "infers": found.infers,
         "timing": BRIEF_TIMING if failure.stage == "benchmark" else None,
         "kind": failure.kind,
-        "wrong_from": WRONG_FROM,
+        "wrong_from": wrong_from(operator.op for operator in found.operators),
         "seen": failure.summary,
     }
     files = {

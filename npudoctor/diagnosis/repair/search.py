@@ -69,7 +69,7 @@ def hand_out(case: Case, repair: Repair) -> bool:
     """Writes the file, if it gives the original's outputs on the CPU."""
     found, original = repair.workaround, case.whole(case.settings)
     assert found
-    feeds = case.planner.feeds(original, case.settings)[:2]
+    feeds = [] if numerics.is_random(original) else case.planner.feeds(original, case.settings)[:2]
     expected, outputs = (
         case.planner.reference(g, case.settings, feeds) if feeds else None for g in (original, repair.graph)
     )
