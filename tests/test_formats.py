@@ -43,8 +43,5 @@ def test_a_journal_resumes(tmp_path):
 def test_a_smoke_file_is_read():
     net, detector = read_cases(FORMATS / "smoke-1.toml", {})
     assert (net.settings.device, net.settings.masked, net.settings.batch) == ("CPU", True, 4)
-    assert (detector.name, detector.expect, detector.settings.shapes) == (
-        "detector",
-        "error",
-        {"image": (1, 3, 224, 224)},
-    )
+    assert (detector.name, detector.expected) == ("detector", "error")
+    assert detector.settings.shapes == {"image": (1, 3, 224, 224)}
