@@ -8,6 +8,7 @@ its input, until one fails.
 
 import importlib
 import json
+import locale
 import os
 import sys
 import time
@@ -25,6 +26,8 @@ def import_runtime(name: str) -> Any:
     # Both runtimes would otherwise send telemetry as they are imported.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if sys.platform == "win32":  # or OpenVINO 2026.5 loses its NPU compiler in a folder with a Chinese name
+        locale.setlocale(locale.LC_CTYPE, ".UTF-8")
     try:
         return importlib.import_module(f"{name}_probe")
     except (ImportError, OSError) as error:

@@ -14,6 +14,7 @@ LINES = {
     "no-firmware": "intel_vpu 0000:00:0b.0: Direct firmware load for vpu_40xx.bin failed with error -2",
     "plugin-not-registered": 'Device with "GPU" name is not registered in the OpenVINO Runtime',
     "mismatched-libraries": "ImportError: libopenvino_onnx_frontend.so.2610: undefined symbol: _ZN2ov4pass",
+    "folder-name": 'Cannot load library "D:\\围棋\\openvino_intel_npu_compiler_loader.dll": 126 from cwd: D:\\',
     "missing-library": "libopenvino.so.2541: cannot open shared object file: No such file or directory",
     "driver-too-old": "[WARNING] Plugin L0 API minor version = 15, Driver L0 API minor version = 11",
     "no-driver": "RuntimeError: [NPU_PLUGIN] No available devices. Failed to create infer request!",

@@ -1,13 +1,16 @@
 """Intel's NPU compiler itself, with no NPU. The first run downloads two OpenVINO releases."""
 
+import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import onnx
 import pytest
-from support import SHARED, cli, needs_compiler, needs_shared
+from support import ROOT, SHARED, cli, needs_compiler, needs_shared
 
 from npudoctor import Options, Progress, Settings, check, read_report
 from npudoctor.trials.releases import package_folders
@@ -32,6 +35,16 @@ def test_a_healthy_net_compiles_with_the_installed_release(runtime, tmp_path):
     report = check(settings=OFFLINE.changed({"runtime": runtime}), out=tmp_path, diagnose=False)
     assert (report.verdict, report.ran_on["compiler"]) == ("pass", "PLUGIN compiler")
     assert "Loading and inference" in report.not_tested[0]
+
+
+def test_a_user_with_a_chinese_name(tmp_path):
+    home = tmp_path / "王 小明"
+    installed = Path(importlib.util.find_spec("openvino").origin).parent
+    shutil.copytree(installed, home / "packages/openvino", ignore=shutil.ignore_patterns("*gpu*.dll", "*.lib"))
+    env = {"TMP": str(home), "TEMP": str(home), "PYTHONPATH": f"{home / 'packages'}{os.pathsep}{ROOT}"}
+    for where in (["--platform", "4000"], ["--platform", "4000", "--runtime", "onnxruntime"], ["--device", "CPU"]):
+        done = cli("check", *where, "--no-diagnose", cwd=home, env=env)
+        assert done.returncode == 0, done.text
 
 
 def test_the_b40_crash_from_the_apps_dlls_to_a_bundle_that_shows_it(tmp_path):

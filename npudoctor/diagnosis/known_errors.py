@@ -65,6 +65,12 @@ TABLE = [
         "Keep one release of OpenVINO and of Level Zero; `npudoctor env` lists the stray copies.",
     ),
     KnownError(
+        "folder-name", "set-up", "the set-up",
+        r'Cannot load library "[A-Z]:[^"]*([^\x00-\x7f]|\\x[89a-f])[^"]*npu_compiler',
+        "The NPU compiler would not load, probably because its folder's name is not plain ASCII.",
+        "Move the program to a folder with only English letters in its path, such as C:\\katago.",
+    ),
+    KnownError(
         "missing-library", "set-up", "the set-up",
         r"LoadLibrary\w* failed|cannot open shared object file|DLL load failed|Cannot load library|0xC0000135"
         r"|Error loading .* which (is missing|depends on)|specified module could not be found",

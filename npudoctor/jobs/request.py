@@ -69,6 +69,11 @@ def _as_in_app(request: Request, app: App, given: Mapping[str, Any]) -> Settings
     settings = request.settings
     carried = f"OpenVINO {app.openvino}" + (f" and ONNX Runtime {app.onnxruntime}" if app.onnxruntime else "")
     request.notes.append(f"The program in {app.folder} carries {carried}.")
+    if settings.device.startswith("NPU") and not str(app.folder.absolute()).isascii():
+        request.not_tested.append(
+            "Loading from the program's own folder. Its path is not plain ASCII, where OpenVINO 2026.5 cannot load "
+            "its NPU compiler. If only the program fails, move it."
+        )
     if given.get("openvino", app.openvino) != app.openvino:
         request.warnings.append(
             f"--openvino wins over --app: the program's own OpenVINO {app.openvino} was not tested."
