@@ -119,6 +119,7 @@ def stop_during_batch_2(scripted, tmp_path, how):
     scripted(fault="freeze", from_batch=2)
     arguments = chain(tmp_path / "m.onnx"), "--openvino", "1.3.0", "--out", tmp_path / "o"
     argv = [sys.executable, "-m", "npudoctor", "check", *arguments]
+    argv = ["env", "--default-signal=INT", *argv]  # the tests may be a background job, which ignores Ctrl+C
     with subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         assert eventually((scripted.state / "frozen").exists, 120)
         os.kill(process.pid, how)
