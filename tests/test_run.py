@@ -31,8 +31,10 @@ def test_a_native_crash_gets_a_dump_and_a_bundle(native, tmp_path):
 
 def test_a_larger_stack_leaves_the_users_file_alone(native, tmp_path):
     before, deep = native.program.read_bytes(), ("--", native.program, "recurse", 40000)
-    assert cli("run", "--no-dumps", "--stack-size", 16, *deep, cwd=tmp_path).returncode == 1
-    assert cli("run", "--stack-size", 64, *deep, cwd=tmp_path).returncode == 0
+    small, large = (cli("run", "--no-dumps", "--stack-size", size, *deep, cwd=tmp_path) for size in (16, 64))
+    assert small.stdout.split() == [b"starting"]
+    assert small.returncode == 1 or "Under Wine, a stack overflow" in small.text
+    assert (large.returncode, large.stdout.split()) == (0, [b"starting", b"finished"])
     assert native.program.read_bytes() == before
 
 

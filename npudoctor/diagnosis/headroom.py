@@ -44,7 +44,8 @@ def _describe(headroom: Headroom, tried: str, in_use: bool, findings: Findings) 
     if first:
         text = f"node {first[0]!r} reaches {first[1]:.3g}, past FP16's limit of {FP16_MAX}"
     else:
-        text = f"the largest value is {peak:,.1f}, at {name!r}: {margin:,.1f} times below FP16's limit"
+        times = f"{margin:,.{int(margin < 100)}f} times"
+        text = f"the largest value is {peak:,.1f}, at {name!r}: {times} below FP16's limit"
     if headroom.scale8 is False:
         safety = "safe" if margin >= _SAFE_MARGIN else "not safe" if first else "within range, but with a thin margin,"
         text = f"Skipping scale8 is {safety} on the {tried} tried: {text}."

@@ -15,6 +15,7 @@ import msgspec
 
 from npudoctor.diagnosis.logs import explain_log
 from npudoctor.errors import InputError
+from npudoctor.host.facts import UNDER_WINE
 from npudoctor.host.katago_command import KataGoCommand
 from npudoctor.jobs.session import Session, Show, session
 from npudoctor.progress import Progress
@@ -101,6 +102,10 @@ def _watch(current: Session, command: Command, talk: _Conversation, options: Opt
             cleanup.pop_all()
             lab.dumper.take_stuck(child, trial)
     current.conclude(trial)
+    if trial.verdict in ("pass", "hang") and current.machine.system.endswith(UNDER_WINE):
+        report.warnings.append(
+            "Under Wine, a stack overflow can end a program with exit code 0, or leave it idle. Check its output."
+        )
     if not report.failure:
         return
     explained = explain_log(child.log.text())
