@@ -1,4 +1,4 @@
-"""scale.py: time and memory at a usual size and at ten times that, on Linux."""
+"""scale.py [NET...]: time and memory at a usual size and at ten times that, on Linux."""
 
 import sys
 import tempfile
@@ -9,6 +9,8 @@ import onnx
 from onnx import helper
 from timing import NPUDOCTOR, timed
 
+# OpenVINO's CPU compiler fails on chains this long.
+ON_CPU = "--device", "CPU", "--runtime", "onnxruntime", "--provider", "CPUExecutionProvider"
 CHECKER = "import sys; sys.exit('error: planted' if b'Erf' in open(sys.argv[1], 'rb').read() else 0)"
 
 
@@ -48,7 +50,7 @@ for what, shape in {
 }.items():
     with tempfile.TemporaryDirectory() as name:
         model = chain(Path(name, "m.onnx"), *shape)
-        measure(what, model.parent, 0, "check", model, "--device", "CPU")
+        measure(what, model.parent, 0, "check", model, *ON_CPU)
         command = f'"{sys.executable}" -c "{CHECKER}"'
         measure(what, model.parent, 1, "reduce", model, "-o", "r.onnx", "--check", command)
 for net in sys.argv[1:]:

@@ -2,7 +2,7 @@
 
 import sys
 
-from support import CHILDREN
+from support import CHILDREN, eventually
 
 from npudoctor.supervisor.child import Child, Command
 from npudoctor.supervisor.system import python_with_stack
@@ -42,4 +42,5 @@ def limits_for(fault):
 
 def provoke(fault, library, scratch, *arguments, stack_mb=None):
     with Child(command_for(fault, library, *arguments, stack_mb=stack_mb), scratch) as child:
+        assert eventually(lambda: child.log.total, 120)  # a slow start is not the fault under test
         return child.watch(limits_for(fault)), child

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import chain, linux_only, model_from, save
 
-from npudoctor import Options, Settings, UnavailableError, check, read_report
+from npudoctor import Options, Progress, Settings, UnavailableError, check, read_report
 from npudoctor.diagnosis import advice, conclusions
 from npudoctor.diagnosis.findings import Experiment, Failure, Findings, Workaround
 from npudoctor.jobs.request import resolve
@@ -106,3 +106,14 @@ def test_through_onnx_runtime_the_compiler_is_blamed_only_if_it_fails_without_it
         experiments=[Experiment(name="", settings={"runtime": "openvino"}, on_cut=direct)],
     )
     assert conclusions.owner(findings, Settings(runtime="onnxruntime")).startswith(owner)
+
+
+def test_an_interrupted_search_does_not_claim_that_nothing_helps(scripted, tmp_path):
+    class Impatient(Progress):
+        def phase(self, *_):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        check(planted(tmp_path), scripted(fault="error"), out=tmp_path / "o", options=QUICK, progress=Impatient())
+    steps = " ".join(read_report(tmp_path / "o/report.json").next_steps)
+    assert "cut short" in steps and "No workaround was found" not in steps

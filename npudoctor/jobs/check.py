@@ -28,6 +28,8 @@ from npudoctor.text import default_folder, shell_words
 from npudoctor.trials.lab import MACHINE_STOPPED
 from npudoctor.trials.trial import Plan, Trial
 
+_REPORT_IT = "Please report it, with issue.md and bundle.zip."
+
 
 def check(
     model: str | Path = DEFAULT_MODEL,
@@ -187,9 +189,14 @@ class _Check:
             report.next_steps.append("The same command, once more, repeats that trial.")
         elif trial.verdict == "out-of-memory":
             report.next_steps.append("Close other programs; --memory sets npudoctor's own cap.")
+        if_none_found = "Without --no-diagnose, npudoctor looks for the cause and a workaround."
+        if diagnose:
+            if_none_found = f"No workaround was looked for. {_REPORT_IT}"
         try:
             if diagnose and can_be_investigated(case):
+                if_none_found = "The search for a workaround was cut short."
                 investigate(case, try_versions)
+                if_none_found = f"No workaround was found. {_REPORT_IT}"
                 if trial.verdict == "wrong-result" or any(
                     w.settings.get("scale8") is False for w in report.workarounds
                 ):
@@ -199,10 +206,6 @@ class _Check:
             if not report.workarounds:
                 known = recognise("\n".join(trial.lines))
                 report.next_steps += [m.next_step for m in known[:1] if "npudoctor check" not in m.next_step]
-                report.next_steps.append(
-                    "No workaround was found. Please report it, with issue.md and bundle.zip."
-                    if diagnose
-                    else "Without --no-diagnose, npudoctor looks for the cause and a workaround."
-                )
+                report.next_steps.append(if_none_found)
             if not try_versions and "openvino" in report.ran_on:
                 report.next_steps.append("--try-versions finds the OpenVINO releases that work; it downloads them.")

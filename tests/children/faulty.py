@@ -71,6 +71,7 @@ FAULTS = {
 
 def work():
     send(stage="compile")
+    print("started", flush=True)
     FAULTS[fault]()
 
 
