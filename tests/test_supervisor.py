@@ -37,13 +37,15 @@ def test_children_and_files_go_when_the_supervisor_is_killed(native):
         "from faults import *; from npudoctor.supervisor.scratch import Scratch; import time\n"
         "scratch = Scratch(); child = Child(command_for('fork-deadlock', sys.argv[1]), scratch)\n"
         "while 'grandchild' not in child.log.text(): time.sleep(0.1)\n"
-        "print(child.log.text().split()[1], scratch.folder, flush=True); time.sleep(600)"
+        "print(child.log.text().split()[-1], scratch.folder, flush=True); time.sleep(600)"
     )
     argv = [sys.executable, "-c", script, native.library, ROOT, ROOT / "tests"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as parent:
-        grandchild, folder = parent.stdout.readline().strip().split(" ", 1)
-        assert Path(folder).is_dir() and not is_gone(int(grandchild))
-        parent.kill()
+        try:
+            grandchild, folder = parent.stdout.readline().strip().split(" ", 1)
+            assert Path(folder).is_dir() and not is_gone(int(grandchild))
+        finally:
+            parent.kill()
     assert eventually(lambda: is_gone(int(grandchild)) and not Path(folder).exists())
 
 
