@@ -18,7 +18,7 @@ faults = (200 * [fault for fault, (verdict, _) in EXPECTED.items() if verdict no
 random.Random(0).shuffle(faults)
 wrong, left, start = 0, 0, time.monotonic()
 with Scratch() as scratch:
-    janitor = set(psutil.Process().children(recursive=True))
+    (janitor,) = psutil.Process().children()
     for fault in faults:
         outcome, _ = provoke(fault, Path(sys.argv[1]).absolute(), scratch)
         if (outcome.verdict, outcome.kind, outcome.stage) != (*EXPECTED[fault], "compile"):
@@ -26,7 +26,10 @@ with Scratch() as scratch:
             print(f"{fault} was called {outcome.verdict} ({outcome.kind}) at {outcome.stage}", flush=True)
         if pid := outcome.info.get("grandchild"):
             left += not eventually(lambda pid=pid: is_gone(pid), 5)
-    left += len(set(psutil.Process().children(recursive=True)) - janitor)
+    # On Windows the janitor has a console host, which must go with it.
+    helpers = {janitor, *janitor.children(recursive=True)}
+    left += len(set(psutil.Process().children(recursive=True)) - helpers)
+left += sum(not eventually(lambda pid=helper.pid: is_gone(pid), 5) for helper in helpers)
 left += scratch.folder.exists()
 print(f"{len(faults) - wrong} of {len(faults)} right; {left} left behind; {time.monotonic() - start:.0f} s")
 sys.exit(bool(wrong or left))
