@@ -66,7 +66,7 @@ def workaround(changes: dict[str, Any], route: Route, for_player: bool) -> Worka
 
 def verified(found: Workaround, trial: Trial, settings: Settings) -> Workaround:
     found.verified, found.verified_stage = True, "infer" if trial.stage == "benchmark" else trial.stage
-    found.cost = f"compiled in {trial.seconds_in('compile'):.0f} s"
+    found.cost = f"compiled in {trial.seconds_in('compile'):.1f} s"
     if latencies := trial.info.get("latencies"):
         batch = settings.batch if isinstance(settings.batch, int) else 1
         found.cost += f", {batch / median(latencies):,.1f} evaluations a second"

@@ -147,5 +147,5 @@ def _slowdowns(was: Measurement, row: Measurement) -> list[str]:
         and row.compile_seconds
         and row.compile_seconds > was.compile_seconds * _SLOWER_COMPILE + _COMPILE_NOISE_SECONDS
     ):
-        lines.append(f"Slower: {row.name} compiles in {row.compile_seconds:.0f} s, from {was.compile_seconds:.0f} s.")
+        lines.append(f"Slower: {row.name} compiles in {row.compile_seconds:.1f} s, from {was.compile_seconds:.1f} s.")
     return lines
