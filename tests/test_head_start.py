@@ -1,9 +1,10 @@
 """While a large net compiles, a short one is cut down. That must change no conclusion."""
 
 import pytest
-from support import linux_only
+from support import chain, linux_only
 
 from npudoctor import Options, Progress, check
+from npudoctor.jobs.reduce import reduce
 from npudoctor.search import head_start, waves
 
 pytestmark = linux_only
@@ -54,6 +55,23 @@ def test_a_short_net_that_fails_does_not_fail_a_whole_one_that_passes(scripted, 
     monkeypatch.setattr(head_start, "_reduce_one_block", with_the_fault)
     report = check("katago:b4c32", offline(settings), out=tmp_path / "o", options=Options(dumps=False))
     assert (report.verdict, report.exit_code, report.causes, report.reproducer) == ("pass", 0, [], None)
+
+
+def test_reduce_runs_the_reference_once_and_beside_the_first_trial(scripted, tmp_path, monkeypatch):
+    settings = offline(scripted({"op": "Erf", "offline_too": True}))
+    ahead = []
+    run_the_reference = head_start._run_the_reference
+
+    def noting_its_trials(case, whole, cancel):
+        run_the_reference(case, whole, cancel)
+        ahead.extend(trial.id for trial in case.bench.lab.trials if not trial.whole)
+
+    monkeypatch.setattr(head_start, "_run_the_reference", noting_its_trials)
+    model = chain(tmp_path / "m.onnx", batch=1)
+    report = reduce(str(model), settings, tmp_path / "cut.onnx", tmp_path / "o", Options(), Progress())
+    references = [t.id for t in report.trials if "reference" in t.purpose and t.nodes == report.trials[0].nodes]
+    assert references == ahead == [2]
+    assert report.reproducer.nodes == 1
 
 
 def test_a_slow_model_gets_a_second_wave_where_the_first_found_no_cure(scripted, tmp_path):

@@ -92,7 +92,7 @@ def open_case(session: Session, source: str | Path, request: Request, inputs: st
 
 def take_baseline(case: Case, setup: Setup, will_diagnose: bool) -> Baseline:
     first.inspect_model(case, setup)
-    baseline = first.first_trial(case, setup, will_diagnose=will_diagnose)
+    baseline = first.first_trial(case, setup, diagnosis="possible" if will_diagnose else "none")
     if baseline.trial.verdict == "unavailable" and setup.program and setup.program.stack_mb:
         baseline = _with_default_stack(case, baseline)
     case.bench.evidence.add(baseline)

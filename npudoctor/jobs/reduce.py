@@ -49,7 +49,8 @@ def reduce(
         guard_output(path, case.model.files, case.graph(setup.variant).format.suffix)
         require_readable(case, setup)
         session.begin(setup, command)
-        baseline, tries = _until_it_fails(case, first_trial(case, setup))
+        first = first_trial(case, setup, diagnosis="none" if command else "expected")
+        baseline, tries = _until_it_fails(case, first)
         bench.evidence.add(baseline)
         if baseline.trial.passed:
             bench.remark("advice", f"The model does not fail, in {count(tries, 'run')}, so there is nothing to reduce.")

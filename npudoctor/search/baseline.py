@@ -11,7 +11,7 @@ from npudoctor.graph.reading import why_invalid
 from npudoctor.graph.static import data_dependent_nodes
 from npudoctor.search.case import Case
 from npudoctor.search.evidence import Baseline, DataDependent, FirstTrial, Invalid
-from npudoctor.search.head_start import run_with_head_start
+from npudoctor.search.head_start import Diagnosis, run_with_head_start
 from npudoctor.search.wording import in_words
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.text import describe_sizes, shell_words
@@ -54,7 +54,7 @@ def first_trial(
     purpose: str = "The whole model",
     adjust: Callable[[Plan], Plan] = lambda plan: plan,
     may_stand_in: bool = True,
-    will_diagnose: bool = False,
+    diagnosis: Diagnosis = "none",
 ) -> Baseline:
     """Runs the whole model. Raises InputError if it is the inputs that fail, and not the target."""
     if setup.target.infers:
@@ -64,7 +64,7 @@ def first_trial(
         plan = adjust(case.whole(setup, purpose))
         if case.sizes_refused:
             plan = replace(plan, feeds=(), wants_outputs=False, original=None)
-        return run_with_head_start(case, plan) if will_diagnose else case.run(plan)
+        return run_with_head_start(case, plan, diagnosis)
 
     trial = run(setup)
     if not trial.passed and may_stand_in and (stand_in := setup.target.toolchain.stand_in(setup.target, trial)):

@@ -1,12 +1,14 @@
-"""Uses the core that a long first compile leaves idle: it cuts down a short net, in case the whole one fails alike.
+"""Uses the core that a long first compile leaves idle, for work that a diagnosis would need next.
 
-Nothing is concluded here. The lab remembers the trials, so a diagnosis that asks for them again has them at once.
+Nothing is concluded here. The results are remembered, so a diagnosis that asks for them again has them at once.
 """
 
 import contextlib
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 from npudoctor.search.case import Case
 from npudoctor.search.oracle import Oracle
@@ -18,12 +20,16 @@ from npudoctor.trials.trial import Plan, Trial
 
 _LEAST_WEIGHT_BYTES = 2**27  # a smaller net is compiled before a head start could gain anything
 
+Diagnosis = Literal["none", "possible", "expected"]  # whether one follows the first trial
+_Work = Callable[[Case, Plan, threading.Event], None]
 
-def run_with_head_start(case: Case, whole: Plan) -> Trial:
+
+def run_with_head_start(case: Case, whole: Plan, diagnosis: Diagnosis) -> Trial:
     """Returns the trial of the whole model."""
-    if not _is_worthwhile(case, whole):
+    meanwhile = _work_ahead(case, whole, diagnosis) if _leaves_a_core_idle(case, whole) else None
+    if not meanwhile:
         return case.run(whole)
-    jobs = [parallel.Job[Trial | None](partial(work, whole)) for work in (case.run, partial(_reduce_one_block, case))]
+    jobs = [parallel.Job[Trial | None](partial(work, whole)) for work in (case.run, partial(meanwhile, case))]
     trial = None
     with contextlib.closing(parallel.as_they_end(case.bench.lab, jobs)) as results:
         for _, result in results:
@@ -34,11 +40,26 @@ def run_with_head_start(case: Case, whole: Plan) -> Trial:
     return trial
 
 
-def _is_worthwhile(case: Case, whole: Plan) -> bool:
+def _leaves_a_core_idle(case: Case, whole: Plan) -> bool:
     target = whole.target
     has_idle_core = case.bench.lab.allowance.workers > 1 and target.toolchain.runs_side_by_side(target)
     is_large = whole.graph is not None and whole.graph.weight_bytes >= _LEAST_WEIGHT_BYTES
-    return has_idle_core and is_large and not target.infers and (case.model.blocks(whole.setup.variant) or 1) > 1
+    return has_idle_core and is_large and not target.infers
+
+
+def _work_ahead(case: Case, whole: Plan, diagnosis: Diagnosis) -> _Work | None:
+    if diagnosis != "none" and (case.model.blocks(whole.setup.variant) or 1) > 1:
+        return _reduce_one_block
+    # The reference cannot be cut short, so it would delay the verdict on a healthy model.
+    return _run_the_reference if diagnosis == "expected" and case.model.is_authored else None
+
+
+def _run_the_reference(case: Case, whole: Plan, cancel: threading.Event) -> None:
+    graph = case.graph(whole.setup.variant)
+    # Choosing sizes would change the case under the trial that is running.
+    if not case.sizes(graph) and (feeds := case.feeds(graph)):
+        with contextlib.suppress(OutOfTime):
+            case.bench.referee.reference(graph, feeds)
 
 
 def _reduce_one_block(case: Case, whole: Plan, cancel: threading.Event) -> None:
