@@ -88,7 +88,7 @@ def _first_wrong(item: seen.FirstWrongNode) -> Statements:
     if item.is_exact:
         yield "causes", f"The first node to go wrong is {node}."
     else:
-        yield "causes", f"It goes wrong at or before {node}; the graph up to there could not be run apart."
+        yield "causes", f"It goes wrong at or before {node}. The nodes before that one gave no clear result alone."
 
 
 @statements.register
