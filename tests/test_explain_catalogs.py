@@ -15,26 +15,24 @@ CATALOGS = all_catalogs()
 FOLDERS = ("development", "held-out", "held-out-2", "held-out-3")
 # These logs do not settle what their threads concluded, so no kind is named.
 LEFT_OPEN = """
-audacity-model-not-installed coreml-compute-units coreml-conformer coreml-engine-on-ios coreml-file-not-saved
-coreml-neural-engine coreml-oh-my-pi-7595 coreml-old-format coreml-rank-six coreml-windowed-cache cublas-11-on-new-gpu
-cublas-no-memory cuda-13-old-driver cuda-35-on-windows cuda-container-without-gpu cuda-cublas-of-old-release
-cuda-cudnn-not-initialized cuda-empty-launch cuda-old-driver cuda-ordinal-of-old-release cuda-video-swap
-cudnn-too-old-for-gpu directml-hidden-error directml-layernorm directml-not-copied directml-onnxruntime-12761
-directml-onnxstack-141 directml-parallel-mode directml-provider-on-net48 directml-resize dml-groupnorm
+audacity-model-not-installed coreml-compute-units coreml-conformer coreml-file-not-saved coreml-oh-my-pi-7595
+coreml-old-format coreml-rank-six coreml-windowed-cache cublas-11-on-new-gpu cublas-no-memory cuda-13-old-driver
+cuda-35-on-windows cuda-container-without-gpu cuda-cublas-of-old-release cuda-cudnn-not-initialized cuda-empty-launch
+cuda-old-driver cuda-ordinal-of-old-release cuda-video-swap cudnn-too-old-for-gpu directml-hidden-error
+directml-not-copied directml-onnxruntime-12761 directml-onnxstack-141 directml-parallel-mode directml-provider-on-net48
 dotnet-on-another-pc foundry-qnn-5005 genai-graph-annotation katago-after-sleep katago-opencl-unknown-error
 katrain-aborts-on-mac load-range-check migraphx-amdmigraphx-4313 migraphx-dynamic-reshape migraphx-slice-sizes
 migraphx-split-transpose miopen-assembly-of-other-gpu miopen-no-database mul-of-newer-opset npu-compile-failed
 npu-llama-old-driver npu-max-tiles npu-no-more-devices npu-not-listed npu-off-in-bios npu-platform-not-detected
 npu-under-wsl onnxruntime-onnxruntime-1127 onnxruntime-vietnamese-handwriting-recognition-ocr-1 opencl-katago-769
-openvino-axis-wraps openvino-bad-function-call openvino-cpu-on-arm openvino-graph-cache openvino-new-networkx
-openvino-on-32-bits openvino-openvino-24797 openvino-openvino-27099 openvino-openvino-28119 openvino-openvino-35871
-openvino-shapes-on-reading openvino-unexpected-layout openvino-vision-on-igpu openvino-weights-for-model
-openvino-window-too-large openvino-wrong-path ort-kernel-refuses-attribute ov-gpu-vega ov-umd-test
-piper-gather-elements qnn-execute-error qnn-genie qnn-op-package qnn-phone-unet rocm-navi-unsupported
-tensorrt-argmax-workspace tensorrt-buffer-too-small tensorrt-decryption-option tensorrt-driver-error
-tensorrt-engine-is-none tensorrt-export-without-output tensorrt-no-tactic tensorrt-old-parser
-tensorrt-orin-numeric-cast tensorrt-six-new-export tensorrt-tensorrt-203 tensorrt-tracker-parser tensorrt-weights-type
-web-bundler-broke-loader webgpu-huge-attention webgpu-layout
+openvino-axis-wraps openvino-cpu-on-arm openvino-graph-cache openvino-new-networkx openvino-on-32-bits
+openvino-openvino-24797 openvino-openvino-27099 openvino-openvino-28119 openvino-openvino-35871
+openvino-shapes-on-reading openvino-unexpected-layout openvino-vision-on-igpu openvino-window-too-large
+openvino-wrong-path ort-kernel-refuses-attribute ov-gpu-vega ov-umd-test piper-gather-elements qnn-execute-error
+qnn-genie qnn-op-package qnn-phone-unet rocm-navi-unsupported tensorrt-argmax-workspace tensorrt-buffer-too-small
+tensorrt-decryption-option tensorrt-driver-error tensorrt-engine-is-none tensorrt-export-without-output
+tensorrt-no-tactic tensorrt-old-parser tensorrt-six-new-export tensorrt-tensorrt-203 tensorrt-tracker-parser
+tensorrt-weights-type web-bundler-broke-loader webgpu-layout
 """
 # The message has one plain meaning, and its thread was labelled with what lay behind that, or came of it.
 MISREAD = """
@@ -259,6 +257,25 @@ def test_a_front_ends_hedge_is_not_taken_for_a_cause():
 )
 def test_a_package_that_a_program_can_do_without_is_not_taken_for_a_cause(line):
     assert explain_text(line).kind is None
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("Error: operation not permitted when stream is capturing", "permission"),
+        ("Error: Unsupported model architecture", "unsupported-hardware"),
+        ("Error: Unknown model type: <class 'int'>", "model-too-new"),
+        ("Error: Failed to allocate graph", "out-of-memory"),
+        ("Error: in the model, 'vocab_size' does not exist in the metadata", "missing-file"),
+    ],
+)
+def test_general_words_in_another_sense_are_not_taken_for_their_usual_cause(line, kind):
+    assert explain_text(line).kind != kind
+
+
+def test_transformers_js_is_not_placed_in_a_browser_by_its_message_alone():
+    found = explain_text('Error: Could not locate file: "https://example.org/m/onnx/model.onnx".')
+    assert (found.kind, found.toolchain) == ("missing-file", None)
 
 
 def test_a_device_in_a_models_name_is_not_taken_for_a_missing_device():

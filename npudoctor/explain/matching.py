@@ -55,9 +55,9 @@ def find_hits(log: Log, errors: Sequence[Error]) -> list[Hit]:
     """Gives the rules that match, with the likely cause first."""
     hits = [hit for hit in (*_rule_hits(log), *_code_hits(log)) if not _is_bystander(hit, log, errors)]
     if not any(hit.rule.rank in ("cause", "code") and not is_warning(log.lines[hit.index]) for hit in hits):
-        # A message that is known to have many causes is not read for one.
-        vague = {hit.index for hit in hits if hit.rule.kind is None}
-        hits += _wording_hits(log, [error for error in errors if error.index not in vague])
+        # A message that is known to have many causes, or that its own toolchain knows, is not read for another.
+        known = {hit.index for hit in hits if hit.rule.kind is None or hit.catalog.role == "toolchain"}
+        hits += _wording_hits(log, [error for error in errors if error.index not in known])
     if errors and all(hit.rule.rank == "aside" for hit in hits):
         return []
 
