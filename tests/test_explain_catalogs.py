@@ -12,31 +12,40 @@ from npudoctor.explain.catalogs import Kind
 from npudoctor.jobs.explain import all_catalogs, explain_text
 
 CATALOGS = all_catalogs()
-FOLDERS = ("development", "held-out", "held-out-2", "held-out-3")
+FOLDERS = ("development", "held-out", "held-out-2", "held-out-3", "held-out-4")
 # These logs do not settle what their threads concluded, so no kind is named.
 LEFT_OPEN = """
-audacity-model-not-installed coreml-compute-units coreml-conformer coreml-file-not-saved coreml-oh-my-pi-7595
-coreml-old-format coreml-rank-six coreml-windowed-cache cublas-11-on-new-gpu cublas-no-memory cuda-13-old-driver
-cuda-35-on-windows cuda-container-without-gpu cuda-cublas-of-old-release cuda-cudnn-not-initialized cuda-empty-launch
-cuda-old-driver cuda-ordinal-of-old-release cuda-video-swap cudnn-too-old-for-gpu directml-hidden-error
-directml-not-copied directml-onnxruntime-12761 directml-onnxstack-141 directml-parallel-mode directml-provider-on-net48
-dotnet-on-another-pc foundry-qnn-5005 genai-graph-annotation katago-after-sleep katago-opencl-unknown-error
-katrain-aborts-on-mac load-range-check migraphx-amdmigraphx-4313 migraphx-dynamic-reshape migraphx-slice-sizes
+audacity-model-not-installed browser-modern-rembg-3 coreml-compute-units coreml-conformer coreml-file-not-saved
+coreml-mobilenet-coreml-3 coreml-oh-my-pi-7595 coreml-old-format coreml-onnxruntime-22277 coreml-rank-six
+coreml-windowed-cache cublas-11-on-new-gpu cublas-no-memory cuda-13-old-driver cuda-35-on-windows
+cuda-container-without-gpu cuda-cublas-of-old-release cuda-cudnn-not-initialized cuda-empty-launch cuda-hallo-37
+cuda-kornia-2631 cuda-old-driver cuda-onnxruntime-16677 cuda-ordinal-of-old-release cuda-video-swap
+cudnn-too-old-for-gpu directml-directml-287 directml-directml-329 directml-hidden-error directml-not-copied
+directml-onnxruntime-12761 directml-onnxruntime-13429 directml-onnxstack-141 directml-parallel-mode
+directml-provider-on-net48 dotnet-on-another-pc foundry-qnn-5005 genai-graph-annotation katago-after-sleep
+katago-opencl-unknown-error katrain-aborts-on-mac load-range-check migraphx-amdmigraphx-1163 migraphx-amdmigraphx-2113
+migraphx-amdmigraphx-3355 migraphx-amdmigraphx-4313 migraphx-dynamic-reshape migraphx-slice-sizes
 migraphx-split-transpose miopen-assembly-of-other-gpu miopen-no-database mul-of-newer-opset npu-compile-failed
 npu-llama-old-driver npu-max-tiles npu-no-more-devices npu-not-listed npu-off-in-bios npu-platform-not-detected
-npu-under-wsl onnxruntime-onnxruntime-1127 onnxruntime-vietnamese-handwriting-recognition-ocr-1 opencl-katago-769
-openvino-axis-wraps openvino-cpu-on-arm openvino-graph-cache openvino-new-networkx openvino-on-32-bits
-openvino-openvino-24797 openvino-openvino-27099 openvino-openvino-28119 openvino-openvino-35871
-openvino-shapes-on-reading openvino-unexpected-layout openvino-vision-on-igpu openvino-window-too-large
-openvino-wrong-path ort-kernel-refuses-attribute ov-gpu-vega ov-umd-test piper-gather-elements qnn-execute-error
+npu-under-wsl onnxruntime-onnxruntime-1127 onnxruntime-vietnamese-handwriting-recognition-ocr-1 opencl-katago-357
+opencl-katago-769 opencl-katrain-577 openvino-axis-wraps openvino-cpu-on-arm openvino-frigate-22859 openvino-graph-cache
+openvino-intel-npu-acceleration-library-143 openvino-ipex-llm-12913 openvino-new-networkx openvino-on-32-bits
+openvino-openvino-173 openvino-openvino-24797 openvino-openvino-27099 openvino-openvino-28119 openvino-openvino-35871
+openvino-openvino-457 openvino-openvino.net-47 openvino-rapidocr-439 openvino-shapes-on-reading
+openvino-unexpected-layout openvino-vision-on-igpu openvino-window-too-large openvino-wrong-path
+ort-kernel-refuses-attribute ov-gpu-vega ov-umd-test piper-gather-elements qnn-execute-error qnn-flutter_gemma-293
 qnn-genie qnn-op-package qnn-phone-unet rocm-navi-unsupported tensorrt-argmax-workspace tensorrt-buffer-too-small
 tensorrt-decryption-option tensorrt-driver-error tensorrt-engine-is-none tensorrt-export-without-output
-tensorrt-no-tactic tensorrt-old-parser tensorrt-six-new-export tensorrt-tensorrt-203 tensorrt-tracker-parser
-tensorrt-weights-type web-bundler-broke-loader webgpu-layout
+tensorrt-lffd-a-light-and-fast-face-detector-for-edge-devices-33 tensorrt-mmdeploy-2177 tensorrt-no-tactic
+tensorrt-old-parser tensorrt-six-new-export tensorrt-tensorrt-203 tensorrt-tracker-parser tensorrt-weights-type
+web-bundler-broke-loader webgpu-langchainjs-5671 webgpu-layout webgpu-onnxruntime-15719 webgpu-onnxruntime-16267
+webgpu-shot-easy-website-39
 """
 # The message has one plain meaning, and its thread was labelled with what lay behind that, or came of it.
 MISREAD = """
-cuda-tagger-warning opencl-katrain-349 openvino-gpu-too-new qnn-precompiled
+browser-wllama-143 cuda-facefusion-colab-7 cuda-tagger-warning cuda-yolodotnet-49 opencl-katrain-349
+openvino-gpu-too-new openvino-open_model_zoo-577 openvino-openvino-395 openvino-openvino-yolov3-17
+openvino-openvino-yolov3-41 qnn-precompiled tensorrt-alf-1709 tensorrt-tensorrtx-217 tensorrt-yolov7_tensorrt-5
 """
 # For the rules that no log of the corpus reaches: the toolchain, the rule, and a message as its source words it.
 MESSAGES = r"""
