@@ -16,36 +16,36 @@ FOLDERS = ("development", "held-out", "held-out-2", "held-out-3", "held-out-4")
 # These logs do not settle what their threads concluded, so no kind is named.
 LEFT_OPEN = """
 audacity-model-not-installed browser-modern-rembg-3 coreml-compute-units coreml-conformer coreml-file-not-saved
-coreml-mobilenet-coreml-3 coreml-oh-my-pi-7595 coreml-old-format coreml-onnxruntime-22277 coreml-rank-six
-coreml-windowed-cache cublas-11-on-new-gpu cublas-no-memory cuda-13-old-driver cuda-35-on-windows
-cuda-container-without-gpu cuda-cublas-of-old-release cuda-cudnn-not-initialized cuda-empty-launch cuda-hallo-37
-cuda-kornia-2631 cuda-old-driver cuda-onnxruntime-16677 cuda-ordinal-of-old-release cuda-video-swap
-cudnn-too-old-for-gpu directml-directml-287 directml-directml-329 directml-hidden-error directml-not-copied
-directml-onnxruntime-12761 directml-onnxruntime-13429 directml-onnxstack-141 directml-parallel-mode
-directml-provider-on-net48 dotnet-on-another-pc foundry-qnn-5005 genai-graph-annotation katago-after-sleep
-katago-opencl-unknown-error katrain-aborts-on-mac load-range-check migraphx-amdmigraphx-1163 migraphx-amdmigraphx-2113
-migraphx-amdmigraphx-3355 migraphx-amdmigraphx-4313 migraphx-dynamic-reshape migraphx-slice-sizes
-migraphx-split-transpose miopen-assembly-of-other-gpu miopen-no-database mul-of-newer-opset npu-compile-failed
-npu-llama-old-driver npu-max-tiles npu-no-more-devices npu-not-listed npu-off-in-bios npu-platform-not-detected
-npu-under-wsl onnxruntime-onnxruntime-1127 onnxruntime-vietnamese-handwriting-recognition-ocr-1 opencl-katago-357
-opencl-katago-769 opencl-katrain-577 openvino-axis-wraps openvino-cpu-on-arm openvino-frigate-22859 openvino-graph-cache
+coreml-oh-my-pi-7595 coreml-old-format coreml-onnxruntime-22277 coreml-rank-six coreml-windowed-cache
+cublas-11-on-new-gpu cublas-no-memory cuda-13-old-driver cuda-35-on-windows cuda-container-without-gpu
+cuda-cublas-of-old-release cuda-cudnn-not-initialized cuda-empty-launch cuda-kornia-2631 cuda-old-driver
+cuda-onnxruntime-16677 cuda-ordinal-of-old-release cuda-video-swap cudnn-too-old-for-gpu directml-directml-287
+directml-directml-329 directml-hidden-error directml-not-copied directml-onnxruntime-12761 directml-onnxruntime-13429
+directml-onnxstack-141 directml-parallel-mode directml-provider-on-net48 dotnet-on-another-pc foundry-qnn-5005
+genai-graph-annotation katago-after-sleep katago-opencl-unknown-error katrain-aborts-on-mac load-range-check
+migraphx-amdmigraphx-1163 migraphx-amdmigraphx-2113 migraphx-amdmigraphx-4313 migraphx-dynamic-reshape
+migraphx-slice-sizes migraphx-split-transpose miopen-assembly-of-other-gpu miopen-no-database mul-of-newer-opset
+npu-compile-failed npu-llama-old-driver npu-max-tiles npu-no-more-devices npu-not-listed npu-off-in-bios
+npu-platform-not-detected npu-under-wsl onnxruntime-onnxruntime-1127
+onnxruntime-vietnamese-handwriting-recognition-ocr-1 opencl-katago-357 opencl-katago-769 opencl-katrain-577
+openvino-axis-wraps openvino-cpu-on-arm openvino-frigate-22859 openvino-graph-cache
 openvino-intel-npu-acceleration-library-143 openvino-ipex-llm-12913 openvino-new-networkx openvino-on-32-bits
-openvino-openvino-173 openvino-openvino-24797 openvino-openvino-27099 openvino-openvino-28119 openvino-openvino-35871
-openvino-openvino-457 openvino-openvino.net-47 openvino-rapidocr-439 openvino-shapes-on-reading
-openvino-unexpected-layout openvino-vision-on-igpu openvino-window-too-large openvino-wrong-path
-ort-kernel-refuses-attribute ov-gpu-vega ov-umd-test piper-gather-elements qnn-execute-error qnn-flutter_gemma-293
-qnn-genie qnn-op-package qnn-phone-unet rocm-navi-unsupported tensorrt-argmax-workspace tensorrt-buffer-too-small
-tensorrt-decryption-option tensorrt-driver-error tensorrt-engine-is-none tensorrt-export-without-output
+openvino-openvino-24797 openvino-openvino-27099 openvino-openvino-28119 openvino-openvino-35871 openvino-openvino-457
+openvino-openvino.net-47 openvino-rapidocr-439 openvino-shapes-on-reading openvino-unexpected-layout
+openvino-vision-on-igpu openvino-window-too-large openvino-wrong-path ort-kernel-refuses-attribute ov-gpu-vega
+ov-umd-test piper-gather-elements qnn-execute-error qnn-flutter_gemma-293 qnn-genie qnn-op-package qnn-phone-unet
+rocm-navi-unsupported tensorrt-alf-1709 tensorrt-argmax-workspace tensorrt-buffer-too-small tensorrt-decryption-option
+tensorrt-driver-error tensorrt-engine-is-none tensorrt-export-without-output
 tensorrt-lffd-a-light-and-fast-face-detector-for-edge-devices-33 tensorrt-mmdeploy-2177 tensorrt-no-tactic
-tensorrt-old-parser tensorrt-six-new-export tensorrt-tensorrt-203 tensorrt-tracker-parser tensorrt-weights-type
-web-bundler-broke-loader webgpu-langchainjs-5671 webgpu-layout webgpu-onnxruntime-15719 webgpu-onnxruntime-16267
-webgpu-shot-easy-website-39
+tensorrt-old-parser tensorrt-six-new-export tensorrt-tensorrt-203 tensorrt-tensorrtx-217 tensorrt-tracker-parser
+tensorrt-weights-type web-bundler-broke-loader webgpu-langchainjs-5671 webgpu-layout webgpu-onnxruntime-15719
+webgpu-onnxruntime-16267 webgpu-shot-easy-website-39
 """
 # The message has one plain meaning, and its thread was labelled with what lay behind that, or came of it.
 MISREAD = """
 browser-wllama-143 cuda-facefusion-colab-7 cuda-tagger-warning cuda-yolodotnet-49 opencl-katrain-349
 openvino-gpu-too-new openvino-open_model_zoo-577 openvino-openvino-395 openvino-openvino-yolov3-17
-openvino-openvino-yolov3-41 qnn-precompiled tensorrt-alf-1709 tensorrt-tensorrtx-217 tensorrt-yolov7_tensorrt-5
+openvino-openvino-yolov3-41 qnn-precompiled tensorrt-yolov7_tensorrt-5
 """
 # For the rules that no log of the corpus reaches: the toolchain, the rule, and a message as its source words it.
 MESSAGES = r"""
@@ -280,6 +280,24 @@ def test_a_package_that_a_program_can_do_without_is_not_taken_for_a_cause(line):
 )
 def test_general_words_in_another_sense_are_not_taken_for_their_usual_cause(line, kind):
     assert explain_text(line).kind != kind
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        r"at A.Exception.Run(IntPtr status) in D:\a\Error.cs:line 31",
+        r"在 A.Exception.Run(IntPtr status) 位置 D:\a\Error.cs:行号 31",
+        r"bei A.Exception.Run(IntPtr status) in D:\a\Error.cs:Zeile 31.",
+        "場所 A.Exception.Run(IntPtr status)",
+    ],
+)
+def test_a_dotnet_frame_in_any_language_is_not_the_error(frame):
+    found = explain_text(f"Unhandled exception.\n   {frame}\nSystem.Exception: the moon is full")
+    assert found.error == "the moon is full"
+
+
+def test_the_name_of_a_python_logger_is_not_part_of_the_error():
+    assert explain_text("ERROR:app.models:the moon is full").error == "the moon is full"
 
 
 def test_transformers_js_is_not_placed_in_a_browser_by_its_message_alone():

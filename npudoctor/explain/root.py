@@ -25,7 +25,11 @@ _NO_ERROR = re.compile(
 _WARNING = re.compile(
     r"(?<!Rejection)warn(ing)?\b|\[[WIV][:\]]|<[WIV]>|\[ ?(info|debug|verbose) ?\]|\b(info|debug):", re.IGNORECASE
 )
-_FRAME = re.compile(r'File ".*", line \d+|at \S+ ?\(.*\)$|at \S+:\d+(:\d+)?$|#\d+ +0x|raise \w|throw |\^+$|except\b')
+_FRAME = re.compile(
+    r'File ".*", line \d+|at \S+ ?\(.*\)$|at \S+:\d+(:\d+)?$|#\d+ +0x|raise \w|throw |\^+$|except\b'
+    # .NET translates the words around a frame's method, its file and its line.
+    r"|(at|bei|à|en|em|在|於|場所|위치:|в) [\w.`<>+]+\.[\w.`<>\[\]|]+\([^()]*\)( .{1,300}\.\w+:\S+ \d+\.?)?$"
+)
 _AFTERMATH = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _BYTES = re.compile(
     r"(?:size(?: limit)?(?: of)?|requested|allocate|memory of|bytes of)\W{1,3}(\d{7,19})\b|\b(\d{7,19}) ?bytes", re.I
