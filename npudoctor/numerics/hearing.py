@@ -9,6 +9,7 @@ from npudoctor.numerics.purposes import Purpose
 from npudoctor.numerics.witnesses import Witness
 
 _CLOSER = 3  # witnesses agree if they are this much closer to each other than to the suspect
+_BLANK = "the model selects nothing from these inputs, so it is empty. Give inputs that fill it with --inputs"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Hearing:
             elif first := next((other for other in self._accusers if self._agree(other, opinion)), None):
                 self.ruling = Ruling(first, first.problem)
             self._accusers.append(opinion)
+        elif self._is_blank(expected):
+            self.ruling = self._undecided(_BLANK)
         elif self._doubt and not self._accusers:
             self.ruling = self._undecided(self._doubt)
         elif opinion.error is None:
@@ -88,6 +91,10 @@ class Hearing:
         """Then the witness is the one at fault."""
         ours = self._got[0].get(self.name)
         return ours is not None and ours.ndim == self._purpose.rank != expected[0][self.name].ndim
+
+    def _is_blank(self, expected: list[Feed]) -> bool:
+        """A detector that finds nothing agrees with its reference, whatever went wrong before that."""
+        return self._purpose.elastic and not any(feed[self.name].size for feed in expected)
 
     def _opinion(self, witness: Witness, expected: list[Feed]) -> Opinion:
         problem = malformed(self.name, self._got, expected, self.rule)
