@@ -14,7 +14,7 @@ from npudoctor.search.evidence import Baseline, DataDependent, FirstTrial, Inval
 from npudoctor.search.head_start import Diagnosis, run_with_head_start
 from npudoctor.search.wording import in_words
 from npudoctor.supervisor.outcome import Outcome
-from npudoctor.text import describe_sizes, shell_words
+from npudoctor.text import count, describe_sizes, shell_words
 from npudoctor.trials.lab import OutOfTime
 from npudoctor.trials.trial import Plan, Trial
 
@@ -31,11 +31,14 @@ def require_readable(case: Case, setup: Setup) -> None:
 
 
 def note_what_is_left(case: Case, setup: Setup) -> None:
-    """Says why a trial of the whole model stops after the compile, if it does."""
+    """Says what a trial of the whole model does not reach."""
     if not setup.target.infers:
         case.bench.remark("not_tested", "Loading and inference: an offline compile uses no device, driver or firmware.")
     elif not case.feeds(graph := case.graph(setup.variant)):
         case.bench.remark("not_tested", f"Loading and inference: {case.why_not_fed(graph)}.")
+    elif choices := [node for node in graph.model.graph.all_nodes() if node.op_type == "If"]:
+        where = f"{count(len(choices), 'If node')}, such as {label(choices[0])!r}"
+        case.bench.remark("not_tested", f"Any branch that these inputs do not take. The model has {where}.")
 
 
 def inspect_model(case: Case, setup: Setup) -> None:
