@@ -58,8 +58,8 @@ def open_dimensions(model: ir.Model) -> dict[str, list[Place]]:
 
 
 def has_open_batch(model: ir.Model) -> bool:
-    """Says whether the first dimension of any input is open."""
-    return any(axis == 0 for places in open_dimensions(model).values() for _, axis in places)
+    """Says whether any open dimension counts the samples of a batch."""
+    return bool(_batch_places(model))
 
 
 def requested_shapes(
@@ -81,11 +81,12 @@ def requested_shapes(
 
     if batch is not None:
         leading = [shape[0] for shape in given.values() if shape]
-        if all(isinstance(size, int) for size in leading) and batch not in leading:
+        if all(isinstance(size, int) for size in leading) and batch not in leading and not has_open_batch(model):
             raise InputError("This model's batch is fixed in the file. Leave out --batch, or export it again.")
-        for shape in wanted.values():
-            if shape and not isinstance(shape[0], int):
-                shape[0] = batch
+        first_axes = [(name, 0) for name, shape in wanted.items() if shape]
+        for name, axis in _batch_places(model) or first_axes:
+            if not isinstance(wanted[name][axis], int):
+                wanted[name][axis] = batch
     changed = {name: shape for name, shape in wanted.items() if shape != given[name]}
     if changed and (size := input_bytes(model, wanted)) > MAX_INPUT_BYTES:
         raise InputError(
@@ -129,6 +130,16 @@ def shapes_for(model: ir.Model, sizes: Mapping[str, int]) -> dict[str, tuple[int
         name: tuple(size if isinstance(size, int) else by_place[name, axis] for axis, size in enumerate(shape or []))
         for name, shape in _input_shapes(model).items()
     }
+
+
+def _batch_places(model: ir.Model) -> list[Place]:
+    """The batch is not always first: a recurrent model often has its steps there."""
+    inputs = {value.name: value for value in fed_inputs(model)}
+    found = []
+    for dimension, places in open_dimensions(model).items():
+        if any(_role(dimension, inputs[name], axis, has_cache=False) is _Role.BATCH for name, axis in places):
+            found += places
+    return found
 
 
 def _input_shapes(model: ir.Model) -> dict[str, list[Dim] | None]:
@@ -203,7 +214,8 @@ def _role(dimension: str, value: ir.Value, axis: int, has_cache: bool) -> _Role:
         return _Role.BATCH
     if _AUDIO.search(f"{name} {words}") and axis == len(shape) - 1 and not _has_features(shape):
         return _Role.SAMPLES
-    if axis == 0 and not _LENGTH.search(words):
+    has_named_batch = any(isinstance(size, str) and "batch" in size.lower() for size in shape)
+    if axis == 0 and not _LENGTH.search(words) and not has_named_batch:
         return _Role.BATCH
     if _is_cache(name, value):
         return _Role.LENGTH if "encoder" in f"{name} {words}" else _Role.PAST
