@@ -100,6 +100,15 @@ def test_positions_go_from_empty_to_crowded_with_a_valid_mask():
 
 
 @linux_only
+def test_tune_warns_of_a_setting_that_fails(scripted, tmp_path):
+    release = scripted({"op": "Erf", "does": "error", "from_batch": 2}).openvino
+    grid = "--device", "NPU", "--batch", 1, "--batch", 2, "--seconds", 0.01
+    done = cli("tune", chain(tmp_path / "m.onnx"), *grid, "--openvino", release, "--strict", "--out", "o", cwd=tmp_path)
+    warnings = read_report(tmp_path / "o/report.json").warnings
+    assert done.returncode == 1 and "1 of the 2 settings did not pass: m.onnx: device=NPU, batch=2." in warnings
+
+
+@linux_only
 def test_tune_ends_with_config_lines_and_a_table(tmp_path):
     done = cli("tune", "katago:b4c32", "--batch", 1, "--batch", 2, "--seconds", 0.02, "--out", "o", cwd=tmp_path)
     rows = [row for row in read_report(tmp_path / "o/report.json").measurements if row.settings["device"] == "CPU"]

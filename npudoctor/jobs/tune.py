@@ -132,6 +132,8 @@ def _judge(bench: Bench, cells: Sequence[_Cell]) -> None:
     passed = {cell.case for cell in cells if cell.run.trial.passed}
     bad = [cell.run for cell in cells if cell.row.verdict == "unavailable" or cell.case not in passed]
     label = ", ".join(dict.fromkeys(cell.row.settings["device"] for cell in cells))
+    if not bad and (failed := [cell.run.trial.purpose for cell in cells if not cell.run.trial.passed]):
+        bench.remark("warnings", f"{len(failed)} of the {len(cells)} settings did not pass: {'; '.join(failed)}.")
     if bad:
         bench.evidence.add(replace(bad[0], name=bad[0].trial.purpose))
         bench.evidence.add(Tallied(bad[0].trial.verdict, label))
