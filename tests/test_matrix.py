@@ -1,9 +1,11 @@
+import io
 import json
 import shutil
 from xml.etree import ElementTree
 
 import msgspec
 import pytest
+from rich.console import Console
 from support import ROOT, chain, cli, linux_only, model_from, save
 
 from npudoctor import InputError, Options, Progress, Settings, check, read_report
@@ -12,6 +14,8 @@ from npudoctor.jobs.matrix_cells import read_cells
 from npudoctor.report import markdown, summary
 from npudoctor.report.junit import junit_xml
 from npudoctor.report.page import page
+from npudoctor.report.report import Report
+from npudoctor.report.terminal import show_report
 
 SINE = "g (float[1,4] x) => (float[1,4] y) { y = Sin(x) }"
 BRIEF = Options(dumps=False)
@@ -141,3 +145,29 @@ def test_strict_fails_a_cell_that_passes(on_cpu, tmp_path):
     report = read_report(on_cpu / "report.json")
     (tmp_path / "r.json").write_bytes(msgspec.structs.replace(report, objections=["a warning"]).to_json())
     assert merged(tmp_path, tmp_path / "r.json").exit_code == 1
+
+
+def test_two_names_for_one_target_give_one_cell(tmp_path):
+    model = str(save(model_from(SINE), tmp_path / "m.onnx"))
+    report = matrix([model], ["meteor-lake", "arrow-lake"], {}, [], tmp_path / "o", Options(budget=1e-9), Progress())
+    assert [cell.target for cell in report.cells] == ["meteor-lake"]
+
+
+def test_a_table_too_wide_for_the_terminal_has_its_targets_down(on_cpu, tmp_path):
+    (cell,) = read_cells(on_cpu / "report.json")
+    cells = [msgspec.structs.replace(cell, target=f"a-long-target-{number}") for number in range(12)]
+    console = Console(file=io.StringIO(), width=100)
+    show_report(console, Report(command="matrix", verdict="pass", cells=cells))
+    assert "| a-long-target-11 | runs and is right" in console.file.getvalue().replace("|a-", "| a-")
+
+
+@linux_only
+def test_one_cells_diagnosis_leaves_time_for_the_others(scripted, tmp_path, monkeypatch):
+    allowed = []
+    monkeypatch.setattr(
+        "npudoctor.jobs.matrix.name_culprits", lambda case, fault: allowed.append(case.bench.lab.allowance.seconds_left)
+    )
+    settings = scripted({"op": "Erf", "does": "abort"})
+    sources = [str(chain(tmp_path / f"{number}.onnx", 1)) for number in range(4)]
+    matrix(sources, ["npu"], {"openvino": settings.openvino}, [], tmp_path / "o", BRIEF, Progress())
+    assert allowed[0] <= BRIEF.budget / 2 < allowed[-1]

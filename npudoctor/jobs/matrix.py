@@ -35,6 +35,7 @@ from npudoctor.supervisor.outcome import Verdict
 from npudoctor.text import model_stem
 
 MOST_CELLS = 2000
+_FAIR_SHARES = 2  # of the time that is left, for one cell's culprit; cells that pass leave theirs
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def matrix(
             for number, pairing in enumerate(pairings, 1):
                 progress.phase(f"{number} of {len(pairings)}: {pairing.model.name} on {pairing.target}")
                 left = replace(options, budget=deadline - time.monotonic())
-                cells.append(_test(pairing, out, inputs, left, progress, diagnose))
+                share = min(1, _FAIR_SHARES / (len(pairings) - len(cells))) if diagnose else 0
+                cells.append(_test(pairing, out, inputs, left, progress, share))
                 progress.finding(cells[-1].summary)
         finally:
             not_run = [_untested(pairing, "timeout", "it was not run") for pairing in pairings[len(cells) :]]
@@ -96,20 +98,29 @@ def _pairings(
         with progress.task("Looking for the targets that need no download"):
             targets = [target.name for target in environment.targets() if target.usable]
     settings = {name: Settings().changed(target_fields(name) | dict(given)).checked() for name in targets}
-    for number, ((source, model), name) in enumerate(itertools.product(models.items(), settings), 1):
+    distinct: list[str] = []
+    for name in settings:
+        if twin := next((other for other in distinct if settings[other] == settings[name]), None):
+            progress.finding(f"{name} is the same target as {twin}, so they share a column.")
+        else:
+            distinct.append(name)
+    for number, ((source, model), name) in enumerate(itertools.product(models.items(), distinct), 1):
         yield _Pairing(source, model, name, settings[name], f"cells/{number}-{model.stem}-{model_stem(name)}")
 
 
 def _test(
-    pairing: _Pairing, out: Path, inputs: Sequence[Path], options: Options, progress: Progress, diagnose: bool
+    pairing: _Pairing, out: Path, inputs: Sequence[Path], options: Options, progress: Progress, share: float
 ) -> Cell:
+    """`share`: how much of the budget may go to a diagnosis. With 0 there is none."""
+
     def job(session: Session) -> None:
         case, setup = open_case(session, pairing.source, Request(pairing.settings), None)
         baseline = take_baseline(case, setup, will_diagnose=False)
-        if baseline.trial.passed and diagnose and (failing := other_batches(case, baseline.setup)):
+        if baseline.trial.passed and share and (failing := other_batches(case, baseline.setup)):
             case.bench.evidence.add(baseline := failing)
-        if baseline.trial.failed and diagnose and reached_the_model(baseline.trial):
-            name_culprits(case, baseline.as_fault())
+        if baseline.trial.failed and share and reached_the_model(baseline.trial):
+            with case.bench.lab.allowance.at_most(share):
+                name_culprits(case, baseline.as_fault())
 
     if options.budget <= 0:
         return _untested(pairing, "timeout", "the run's time was up; a larger --budget goes further")

@@ -53,7 +53,7 @@ def cells_of(report: Report, source: str | None = None, page: str | None = None)
     summary = _summary(report.verdict, checked, report.accuracy, report.placement, culprit)
     if report.objections:
         summary += "; fails --strict"
-    if report.sizes and passed:
+    if report.sizes and (passed or "batch" in report.sizes):
         summary += f"; at {describe_sizes(report.sizes, _MOST_OPERATORS)}"
     return [
         Cell(
@@ -163,13 +163,13 @@ def _culprit(report: Report) -> str:
 
 
 def _of_fault(report: Report, number: int, fault: FaultFound) -> str:
-    if any(tried.fault == number and tried.needed and "shapes" in tried.settings for tried in report.experiments):
-        return "needs static shapes"
     trial = next((trial for trial in report.trials if trial.id == fault.trial), None)
-    if fault.kind == DECLINED and trial and trial.placement:
-        return f"declines {_listed([entry.operator for entry in trial.placement.declined])}"
     if trial and trial.accuracy and trial.accuracy.errors and fault.kind == "wrong-values":
         return " ".join(filter(None, [f"{trial.accuracy.worst:.1%} off", _at_few(fault)]))
+    if any(tried.fault == number and tried.needed and "shapes" in tried.settings for tried in report.experiments):
+        return "needs static shapes"
+    if fault.kind == DECLINED and trial and trial.placement:
+        return f"declines {_listed([entry.operator for entry in trial.placement.declined])}"
     return _at_few(fault) or _shortened(fault.summary)
 
 

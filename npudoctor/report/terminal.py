@@ -13,6 +13,7 @@ from npudoctor.report.summary import Section
 from npudoctor.text import printable
 
 _LONGEST_LINE = 420
+_NARROWEST_CELL = 14  # columns; a narrower one breaks its words
 
 
 def show_report(console: Console, report: Report) -> None:
@@ -21,6 +22,8 @@ def show_report(console: Console, report: Report) -> None:
     if plain := opening(report):
         _opening(console, plain)
     if rows := summary.table(report):
+        if report.cells and len(rows[0]) > max(len(rows), console.width // _NARROWEST_CELL):
+            rows = _targets_down(rows)
         table = Table(
             *(Column(Text(printable(title)), overflow="fold") for title in rows[0]),
             box=box.ASCII2,
@@ -32,6 +35,11 @@ def show_report(console: Console, report: Report) -> None:
         console.print(table)
     # After a failure the notes are on the page only, so that the summary fits a screen.
     _sections(console, [s for s in summary.sections(report) if s.title != "Notes" or not report.reproducer])
+
+
+def _targets_down(rows: list[list[str]]) -> list[list[str]]:
+    (_, *models), *turned = (list(column) for column in zip(*rows, strict=True))
+    return [["Target", *models], *turned]
 
 
 def _opening(console: Console, plain: Opening) -> None:
