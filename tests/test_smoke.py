@@ -91,6 +91,15 @@ def test_only_a_slowdown_beyond_the_noise_is_reported(latency, spread, said):
     assert changes_since(Report(measurements=rows(10)), rows(latency), {})[0].startswith(said)
 
 
+def test_the_speed_of_other_settings_is_not_compared():
+    before, now = (
+        Measurement(name="m", model="m", settings={"batch": n}, verdict="pass", latency_ms=n) for n in (1, 4)
+    )
+    assert changes_since(Report(measurements=[before]), [now], {}) == [
+        "Speed not compared: m has other settings than in the baseline."
+    ]
+
+
 @pytest.mark.parametrize(("verdict", "trial"), [("unavailable", 1), ("timeout", None)])
 def test_a_model_that_never_ran_is_not_an_expected_failure(verdict, trial):
     assert not Measurement(name="m", model="m", settings={}, verdict=verdict, trial=trial, expected="fail").as_expected

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from npudoctor.report.findings import Measurement
 from npudoctor.report.report import Report
+from npudoctor.text import describe_changes
 
 _SLOWER = 1.25
 _SLOWER_COMPILE, _COMPILE_NOISE_SECONDS = 1.5, 2
@@ -23,6 +24,8 @@ def changes_since(baseline: Report, rows: Sequence[Measurement], ran_on: Mapping
         elif was.verdict != row.verdict:
             kind = "Fixed" if row.verdict == "pass" else "New failure" if was.verdict == "pass" else "Fails differently"
             lines.append(f"{kind}: {row.name} went from {was.verdict} to {row.verdict}.")
+        elif describe_changes(was.settings) != describe_changes(row.settings):
+            lines.append(f"Speed not compared: {row.name} has other settings than in the baseline.")
         else:
             lines += _slowdowns(was, row)
     lines += [f"No longer tested: {name}." for name in before]
