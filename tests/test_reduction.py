@@ -163,3 +163,11 @@ def test_a_flaky_failure_is_called_flaky_and_still_reduced(scripted, tmp_path):
     )
     assert [op.name for op in report.reproducer.operators] == ["planted"]
     assert 0 < report.reproducer.failures < report.reproducer.runs and "flaky" in report.warnings[0]
+
+
+def test_a_checker_that_only_exits_with_1_has_not_crashed(tmp_path):
+    source, command = chain(tmp_path / "m.onnx", 1), [sys.executable, "-c", "raise SystemExit(1)"]
+    report = reduce(
+        str(source), Settings(), tmp_path / "r.onnx", tmp_path / "out", Options(), Progress(), None, command
+    )
+    assert (report.verdict, report.failure.status, report.exit_code) == ("error", "exit code 1", 1)

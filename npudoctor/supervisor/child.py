@@ -42,6 +42,7 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)  # on top of ours
     stack_mb: int | None = None
     reports: bool = True  # it speaks probes/channel.py, so a mere exit is not a success
+    answers_by_exit_code: bool = False  # so a failing exit is its answer, and needs no words
 
 
 class Child:
@@ -106,7 +107,8 @@ class Child:
 
         What outlives a program that is not a probe is named in `info`, under children_awaited or children_ended.
         """
-        watchdog, end = Watchdog(limits), Ending(stage=self.stage, is_probe=self.command.reports)
+        watchdog = Watchdog(limits)
+        end = Ending(self.stage, is_probe=self.command.reports, exit_is_answer=self.command.answers_by_exit_code)
         started, last_poll = time.time(), time.monotonic()
         seconds, sampled_at, heard, spoke = 0.0, 0.0, 0, False
         stages: list[tuple[str, float]] = []

@@ -62,6 +62,7 @@ class Ending:
     unavailable: str = ""
     has_faulthandler: bool = False
     is_probe: bool = True  # if not, we know nothing of its ways
+    exit_is_answer: bool = False
     stderr: str = ""  # its end, where that was kept apart from the log
 
 
@@ -160,4 +161,4 @@ def _kind(end: Ending) -> tuple[Verdict, str, str]:
         return "crash", kind, status
     if end.error or (reason_for("", end.log) and not end.has_faulthandler) or (_last_words(end) and not end.is_probe):
         return "error", "error", status
-    return "crash", "silent-exit", status
+    return ("error", "error", status) if end.exit_is_answer else ("crash", "silent-exit", status)

@@ -15,8 +15,8 @@ class Program(Toolchain):
     title = "your command"
     suffixes = (".onnx", ".xml")
 
-    def __init__(self, argv: Sequence[str], label: str) -> None:
-        self._argv, self._label = list(argv), label
+    def __init__(self, argv: Sequence[str], label: str, is_checker: bool = False) -> None:
+        self._argv, self._label, self._is_checker = list(argv), label, is_checker
 
     def label(self, target: Target) -> str:
         return self._label
@@ -28,10 +28,10 @@ class Program(Toolchain):
         return False  # it may use a device
 
     def command(self, target: Target, folders: Sequence[Path], stack_mb: int | None) -> Command:
-        return Command(self._argv, stack_mb=stack_mb, reports=False)
+        return Command(self._argv, stack_mb=stack_mb, reports=False, answers_by_exit_code=self._is_checker)
 
 
 def checker(words: Sequence[str]) -> Target:
     """Returns the target for a `--check` command. With no {}, the graph's path goes last."""
     argv = words if any("{}" in word for word in words) else [*words, "{}"]
-    return Target(Program(argv, "your --check command"), "CPU")
+    return Target(Program(argv, "your --check command", is_checker=True), "CPU")
