@@ -10,6 +10,7 @@ import pytest
 from support import linux_only, model_from, randoms, run_on_cpu, save
 
 from npudoctor import Options, fix
+from npudoctor.report.summary import headline
 
 pytestmark = linux_only
 QUICK = Options(idle=1.5, dumps=False, max_resets=99)
@@ -60,6 +61,7 @@ def test_a_culprit_that_no_rewrite_cures_is_left_to_the_cpu_and_the_script_gives
     (split,) = report.workarounds
     assert (report.exit_code, [part.runs_on for part in split.parts]) == (0, ["target", "cpu", "target"])
     assert operators(tmp_path, split, "cpu") == ["Atan"]
+    assert headline(report).endswith(f"a split with {split.share:.0%} of the arithmetic on the device")
 
     np.savez(tmp_path / "in.npz", x=randoms(4, 24))
     command = [sys.executable, tmp_path / "report" / split.script, "in.npz", "out.npz", "--cpu-only"]

@@ -66,13 +66,20 @@ def headline(report: Report) -> str:
     if report.interrupted and not report.failure:
         return f"INTERRUPTED: {subject}{place}"
     if report.fixed and report.failure:
-        return f"FIXED: {subject} now{depth}{place}, as {report.fixed}"
+        return f"FIXED: {subject} now{depth}{place}, as {report.fixed}{_if_split(report)}"
     if report.command == "smoke" and any(row.verdict != "pass" for row in report.measurements):
         return _mixed_headline(report, subject + place)
     if report.verdict != "pass":
         return f"{VERDICTS[report.verdict]}: {subject}{place}"
     sizes = f", at {describe_sizes(report.sizes, 4)}" if report.sizes else ""
     return f"{'PASS, BUT NOT WITH --strict' if report.objections else 'PASS'}: {subject}{depth}{place}{sizes}"
+
+
+def _if_split(report: Report) -> str:
+    best = next((found for found in report.workarounds if found.verified), None)
+    if not best or not best.parts or best.share is None:
+        return ""
+    return f", a split with {spell_share(best.share)} of the arithmetic on the device"
 
 
 def _mixed_headline(report: Report, subject: str) -> str:
@@ -193,10 +200,11 @@ def _ruled_out(report: Report) -> list[str]:
     failing = [e for e in report.experiments if e.result == "same" and not (e.informs or e.needed)]
     traps = [e.name for e in failing if e.on_cut == "passes"]
     plain = [e for e in failing if e.on_cut != "passes"]
-    counted = {"pair": sum(e.is_pair for e in plain), "rewrite": sum(not e.settings for e in plain)}
+    pairs, rewrites = sum(e.is_pair for e in plain), sum(not e.settings for e in plain)
     helped = {e.name for e in report.experiments if e.result != "same"}
     names = list(dict.fromkeys(e.name for e in plain if e.settings and not e.is_pair and e.name not in helped))
-    listed = "; ".join(names + [count(number, noun) for noun, number in counted.items() if number])
+    tallies = [f"{count(pairs, 'pair')} of settings" if pairs else "", count(rewrites, "rewrite") if rewrites else ""]
+    listed = "; ".join(filter(None, names + tallies))
     return [
         listed and f"{listed}.",
         " ".join(f"{name} cures the small graph, but not the whole model." for name in traps),
