@@ -247,7 +247,7 @@ class SetBatch(Remedy):
 
     @property
     def step(self) -> str:
-        return f"fix the batch at {self.batch}"
+        return f"give the batch a static size of {self.batch}"
 
     def apply(self, setup: Setup) -> Setup:
         return setup.with_variant(batch=self.batch)

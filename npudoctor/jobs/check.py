@@ -180,7 +180,7 @@ def _copy_config(case: Case, request: Request) -> None:
 def _after_failure(case: Case, baseline: Baseline, diagnose: bool, try_versions: bool) -> None:
     target = baseline.setup.target
     if not diagnose:
-        case.bench.remark("next_steps", "Without --no-diagnose, npudoctor looks for the cause and a workaround.")
+        case.bench.remark("next_steps", "Run it again without --no-diagnose, to look for the cause and a workaround.")
     elif reached_the_model(baseline.trial):
         find_causes(case, baseline.as_fault(), Goal(try_versions))
     if not try_versions and target.toolchain.release(target):

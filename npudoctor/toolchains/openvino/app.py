@@ -64,7 +64,8 @@ def read_app(path: Path) -> App:
         )
     raise InputError(
         f"--app: {folder} has no OpenVINO library that states its release. "
-        "Name the folder that holds openvino.dll, or give the release with --openvino."
+        "A build without OpenVINO does not use Intel's NPU: to see why it fails, use `npudoctor run -- COMMAND`. "
+        "If it has OpenVINO, name the folder that holds openvino.dll or libopenvino.so, or give --openvino VERSION."
     )
 
 
