@@ -32,12 +32,12 @@ class Session:
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
         values = self.evaluator.run(None, inputs, intermediate=True)
         assert isinstance(values, dict)
-        outputs = {name: values[name] for name in self.evaluator.output_names}
         # The other witnesses do FP16 arithmetic in FP32. This one does not, so its overflow says nothing of the model.
+        # An overflow need not reach the outputs: a division by infinity gives zero.
         is_in_fp16 = any(getattr(value, "dtype", None) == np.float16 for value in values.values())
-        if is_in_fp16 and _is_finite(inputs) and not _is_finite(outputs):
-            raise OverflowError("onnx.reference computes in FP16, and its result is not finite")
-        return outputs
+        if is_in_fp16 and _is_finite(inputs) and not _is_finite(values):
+            raise OverflowError("onnx.reference computes in FP16, and one of its values is not finite")
+        return {name: values[name] for name in self.evaluator.output_names}
 
 
 def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
