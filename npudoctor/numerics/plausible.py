@@ -8,7 +8,7 @@ import onnx_ir as ir
 from numpy.random import Generator
 
 from npudoctor.graph.arrays import Array
-from npudoctor.graph.queries import constant_of, dims, fed_inputs
+from npudoctor.graph.queries import Dim, constant_of, dims, fed_inputs
 from npudoctor.numerics.domain import Shapes
 from npudoctor.numerics.purposes import Use
 
@@ -33,6 +33,7 @@ _RANGES = {
     ("Acosh", 0): (1.1, 3),
 }
 _NOT_ZERO = {("Div", 1), ("Mod", 1), ("Expand", 1), ("Tile", 1), ("TopK", 1), ("ConstantOfShape", 0), ("Range", 2)}
+_LAST_TOKEN, _TOTAL_TOKENS = 5, 6  # among the inputs of GroupQueryAttention
 _SAMPLE_RATE = 16000
 _MOST_SETTINGS = 8  # in one input, such as a voice's noise and speed
 _QUIET = 0.1
@@ -41,18 +42,32 @@ _PATCH = 8  # pixels
 
 def plausible_values(model: ir.Model, value: ir.Value, shapes: Shapes, random: Generator) -> Array:
     """Returns values for one input, not yet in its type."""
+    values = _by_meaning(model, value, shapes, random)
+    return random.integers(0, 2, shapes[value.name or ""]) if values is None else values
+
+
+def blind_guesses(model: ir.Model, shapes: Shapes) -> list[str]:
+    """Returns the integer inputs whose meaning is not known, so that their made-up values may not be valid."""
+    integers = (value for value in fed_inputs(model) if value.dtype and value.dtype.is_integer())
+    return [v.name or "" for v in integers if _by_meaning(model, v, shapes, np.random.default_rng(0)) is None]
+
+
+def _by_meaning(model: ir.Model, value: ir.Value, shapes: Shapes, random: Generator) -> Array | None:
     name = value.name or ""
     words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     shape, uses = shapes[name], _uses(value)
     assert value.dtype is not None
     if words & {"mask", "masks"}:
-        return np.ones(shape)
+        return _mask(words, shape)
     if value.dtype.is_floating_point():
         return _floats(words, shape, uses, random)
     if value.dtype == ir.DataType.BOOL:  # a made-up cache is best left unused
         return np.zeros(shape) if "cache" in words else random.integers(0, 2, shape)
     if value.dtype.itemsize == 1:  # pixels, or quantized values
         return random.integers(int(value.dtype.min), int(value.dtype.max) + 1, shape)
+    for node, place in uses:
+        if (required := _required_integer(node, place, shapes)) is not None:
+            return np.full(shape, required)
     rows = _rows_of_table(uses)
     if words & {"len", "lens", "length", "lengths"} and len(shape) <= 1:
         return np.full(shape, _sequence_length(model, shapes))
@@ -60,9 +75,36 @@ def plausible_values(model: ir.Model, value: ir.Value, shapes: Shapes, random: G
         return np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1] or 1), shape)
     if words & {"sr", "rate"} and math.prod(shape) == 1:
         return np.full(shape, _SAMPLE_RATE)
-    if not rows and any((node.op_type, place) in _NOT_ZERO for node, place in uses):
-        return np.ones(shape)
-    return random.integers(0, rows or 2, shape)
+    if rows:
+        return random.integers(0, rows, shape)
+    return np.ones(shape) if any((node.op_type, place) in _NOT_ZERO for node, place in uses) else None
+
+
+def _mask(words: set[str], shape: tuple[int, ...]) -> Array:
+    if words >= {"key", "padding"}:  # in PyTorch, this one marks what to ignore
+        return np.zeros(shape)
+    mask = np.ones(shape)
+    if len(shape) > 2:  # a blend would show only one of its two sides
+        mask[..., shape[-1] - shape[-1] // 4 :] = 0
+    return mask
+
+
+def _required_integer(node: ir.Node, place: int, shapes: Shapes) -> int | None:
+    """The value that fits a node's other inputs."""
+    if (node.op_type, place) == ("RoiAlign", 2):  # the image that each box is in
+        return 0
+    if node.op_type == "GroupQueryAttention" and place in (_LAST_TOKEN, _TOTAL_TOKENS):
+        query, past = (_shape_of(node.inputs[index], shapes) for index in (0, 3))
+        cached, new = past[2] if past[2:] else 0, query[1] if query[1:] else 1
+        if isinstance(cached, int) and isinstance(new, int):
+            is_one_buffer = len(node.outputs) > 1 and _shape_of(node.outputs[1], shapes)[2:3] == [cached]
+            total = cached if is_one_buffer else cached + new
+            return total - 1 if place == _LAST_TOKEN else total
+    return None
+
+
+def _shape_of(value: ir.Value | None, shapes: Shapes) -> list[Dim]:
+    return [] if value is None else list(shapes.get(value.name or "") or dims(value) or [])
 
 
 def _uses(value: ir.Value) -> list[Use]:
@@ -79,6 +121,8 @@ def _floats(words: set[str], shape: tuple[int, ...], uses: list[Use], random: Ge
     for node, place in uses:
         if (node.op_type, place) in _RANGES and not _is_whole_power(node):
             return random.uniform(*_RANGES[node.op_type, place], shape)
+        if (node.op_type, place) == ("RoiAlign", 1) and shape[-1:] == (4,):  # a box's far corner follows its near one
+            return random.uniform((0, 0, 2, 2), (1, 1, 4, 4), shape)
     if words >= {"pixel", "values"} and len(shape) >= 3:  # by convention these are normalized already
         return (_image(shape, random) - 0.5) * 4
     if words & {"image", "images", "img", "pixel", "pixels"} and len(shape) >= 3:
