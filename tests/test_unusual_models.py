@@ -1,13 +1,16 @@
 """Models on which a plain comparison with the references would claim too much, or blame the wrong one."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from support import linux_only, model_from, randoms, save
 
-from npudoctor import Options, Settings, check
+from npudoctor import Options, Settings, check, fix
 from npudoctor.core.probing import PROBES
-from npudoctor.graph.sizes import has_open_batch, requested_shapes
+from npudoctor.graph.sizes import has_open_batch, requested_shapes, shapes_for
+from npudoctor.numerics.domain import Domain
+from npudoctor.numerics.feeds import make_feeds
 
 pytestmark = linux_only
 ORT_CPU = Settings.for_target("onnxruntime-cpu")
@@ -76,3 +79,57 @@ def test_a_branch_that_may_not_have_run_is_named_as_untested(tmp_path):
 def test_the_batch_is_set_on_its_own_axis(inputs, wanted, is_batched):
     model = ir.from_proto(model_from(f"g ({inputs}) => (float y) {{ y = ReduceMax<keepdims=0>(x) }}"))
     assert (requested_shapes(model, {}, {}, 2), has_open_batch(model)) == (wanted, is_batched)
+
+
+def test_a_reference_that_overflows_inside_does_not_clear_a_target_that_does(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(PROBES)
+    monkeypatch.setenv("NPUDOCTOR_EVENTS", str(tmp_path / "events"))
+    from onnx_probe import Session
+
+    model = model_from("g (float16[2] x) => (float16[2] y) { square = Mul(x, x)  y = Div(x, square) }")
+    session = Session({"model": save(model, tmp_path / "m.onnx")})
+    assert session.run({"x": np.float16([2, 4])})["y"].tolist() == [0.5, 0.25]
+    with pytest.raises(OverflowError), np.errstate(over="ignore"):
+        session.run({"x": np.float16([2, 400])})
+
+
+def test_a_fix_says_that_it_took_an_optional_input_as_a_constant(scripted, tmp_path):
+    text = "g (float[1,S] x, float gain) => (float[1,S] y) <float gain = {0.5}> { e = Exp(gain)  y = Mul(x, e) }"
+    model, settings = save(model_from(text), tmp_path / "m.onnx"), scripted({"dynamic": True})
+    report = fix(model, tmp_path / "f.onnx", settings, out=tmp_path / "o", options=Options(dumps=False))
+    assert [value.name for value in onnx.load(tmp_path / "f.onnx").graph.input] == ["x"]
+    assert "f.onnx no longer takes 'gain' as input: each is a constant, at its default." in report.warnings
+    assert any("inputs that have a default ('gain')" in line for line in report.not_tested)
+
+
+@pytest.mark.parametrize(("name", "is_guessed"), [("mode", True), ("lengths", False)])
+def test_a_failure_on_integers_of_unknown_meaning_comes_with_a_warning(name, is_guessed, scripted, tmp_path):
+    text = f"g (float[1,4] x, int64[1] {name}) => (float[1,4] y) {{ f = Cast<to=1>({name})  y = Add(x, f) }}"
+    report = checked(model_from(text), tmp_path, scripted({"op": "Add", "does": "error", "stage": "infer"}))
+    assert report.failure.stage == "infer"
+    assert any(f"which values are valid for '{name}'" in line for line in report.warnings) == is_guessed
+
+
+def made_up(text, **sizes):
+    model = ir.from_proto(model_from(text))
+    return make_feeds(model, shapes_for(model, sizes), Domain())
+
+
+@pytest.mark.parametrize(("past", "present", "total"), [("P", "T", 32), ("31", "31", 31)])
+def test_the_lengths_of_an_attention_fit_its_cache(past, present, total):
+    text = f"""g (float[1,1,32] q, float[1,1,16] k, float[1,1,{past},16] old, int32[1] last, int32 all)
+        => (float[1,1,32] y, float[1,1,{present},16] new) {{
+        y, new, values = com.microsoft.GroupQueryAttention(q, k, k, old, old, last, all) }}"""
+    assert {(feed["last"].item(), feed["all"].item()) for feed in made_up(text, P=31)} == {(total - 1, total)}
+
+
+def test_boxes_have_an_area_and_are_in_an_image_that_exists():
+    text = "g (float[1,4,8,8] x, float[9,4] boxes, int64[9] i) => (float[9,4,1,1] y) { y = RoiAlign(x, boxes, i) }"
+    for feed in made_up(text):
+        assert not feed["i"].any() and (feed["boxes"][:, 2:] > feed["boxes"][:, :2]).all()
+
+
+def test_a_mask_hides_neither_every_token_nor_one_side_of_a_blend():
+    text = "g (bool[1,8] key_padding_mask, float[1,1,8,8] mask) => (float[1,1,8,8] y) { y = Relu(mask) }"
+    for feed in made_up(text):
+        assert not feed["key_padding_mask"].any() and feed["mask"].mean() == 0.75

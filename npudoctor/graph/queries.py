@@ -28,6 +28,11 @@ def fed_inputs(model: ir.Model) -> list[ir.Value]:
     return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
+def optional_inputs(model: ir.Model) -> list[str]:
+    """Returns the names of the inputs that have a default. Before IR 4, every weight had to be listed as one."""
+    return [value.name or "" for value in model.graph.inputs if value.is_initializer() and model.ir_version >= 4]
+
+
 def dims(value: ir.Value) -> list[Dim] | None:
     """Returns a tensor's sizes, or None if not even its rank is known or it is no tensor."""
     if value.shape is None or isinstance(value.type, ir.SequenceType | ir.OptionalType):

@@ -6,15 +6,17 @@ from dataclasses import replace
 from npudoctor.core.setups import Setup
 from npudoctor.errors import InputError
 from npudoctor.graph.formats import ONNX
-from npudoctor.graph.queries import label
+from npudoctor.graph.queries import label, optional_inputs
 from npudoctor.graph.reading import why_invalid
 from npudoctor.graph.static import data_dependent_nodes
+from npudoctor.graph.store import GraphFile
+from npudoctor.numerics.plausible import blind_guesses
 from npudoctor.search.case import Case
 from npudoctor.search.evidence import Baseline, DataDependent, FirstTrial, Invalid
 from npudoctor.search.head_start import Diagnosis, run_with_head_start
 from npudoctor.search.wording import in_words
 from npudoctor.supervisor.outcome import Outcome
-from npudoctor.text import count, describe_sizes, shell_words
+from npudoctor.text import count, describe_sizes, quoted_few, shell_words
 from npudoctor.trials.lab import OutOfTime
 from npudoctor.trials.trial import Plan, Trial
 
@@ -47,6 +49,9 @@ def inspect_model(case: Case, setup: Setup) -> None:
     if case.model.is_authored and graph.format is ONNX:
         if complaint := why_invalid(graph):
             evidence.add(Invalid(complaint))
+        if names := optional_inputs(graph.model):
+            what = f"Other values for the inputs that have a default ({quoted_few(names)}), even if --inputs has them"
+            case.bench.remark("not_tested", f"{what}. A model that npudoctor writes may hold them as constants.")
         if nodes := data_dependent_nodes(graph.model):
             evidence.add(DataDependent([(label(node), node.op_type) for node in nodes]))
 
@@ -78,7 +83,18 @@ def first_trial(
     case.bench.evidence.add(FirstTrial(setup, trial))
     if refusal := case.sizes_refused if trial.passed else _refusal_of_inputs(case, setup, trial):
         raise unfit_inputs(case, setup, refusal)
+    if trial.failed and trial.stage == "infer" and case.model.is_authored and not case.has_own_inputs:
+        _warn_of_guesses(case, case.graph(setup.variant))
     return Baseline(case.model, setup, trial)
+
+
+def _warn_of_guesses(case: Case, graph: GraphFile) -> None:
+    if names := blind_guesses(graph.model, case.shapes(graph)):
+        case.bench.remark(
+            "warnings",
+            f"npudoctor does not know which values are valid for {quoted_few(names)}, and gave 0 and 1. "
+            "That alone can cause this failure. Confirm it with real inputs, through --inputs.",
+        )
 
 
 def unfit_inputs(case: Case, setup: Setup, refusal: Outcome) -> InputError:

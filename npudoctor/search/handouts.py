@@ -4,8 +4,11 @@ import threading
 from pathlib import Path
 
 from npudoctor.core.setups import Setup
+from npudoctor.graph.queries import optional_inputs
+from npudoctor.graph.store import GraphFile
 from npudoctor.graph.writer import write_model
 from npudoctor.search.case import Case
+from npudoctor.text import quoted_few
 
 
 class Handouts:
@@ -34,7 +37,17 @@ class Handouts:
                 ):
                     write_model(graph.load(), path, advance)
                 self._names[graph.key] = path
+                self._warn_of_lost_inputs(setup, graph, path)
             return case.bench.relative_path(self._names[graph.key])
+
+    def _warn_of_lost_inputs(self, setup: Setup, graph: GraphFile, path: Path) -> None:
+        if not self._case.model.is_authored:
+            return
+        original = self._case.graph(setup.variant.unedited()).model
+        kept = {value.name for value in graph.model.graph.inputs}
+        if lost := [name for name in optional_inputs(original) if name not in kept]:
+            warning = f"{path.name} no longer takes {quoted_few(lost)} as input: each is a constant, at its default."
+            self._case.bench.remark("warnings", warning)
 
     def _new_path(self, kind: str, suffix: str) -> Path:
         stem, ending = self._case.model.stem, f".{kind}{suffix}"

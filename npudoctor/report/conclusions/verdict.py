@@ -10,12 +10,11 @@ from npudoctor.report.findings import Checked
 from npudoctor.search import evidence as seen
 from npudoctor.search.evidence import Baseline, Evidence
 from npudoctor.search.placing import left_to_cpu
-from npudoctor.text import count
+from npudoctor.text import count, quoted_few
 from npudoctor.trials.trial import MACHINE_STOPPED, Trial
 
 _REPORT_IT = "Please report it, with issue.md and bundle.zip."
 _SLOW_COMPILE_SECONDS = 300
-_MOST_NAMED = 4
 
 
 def checked(trial: Trial) -> Checked | None:
@@ -39,10 +38,9 @@ def not_compared(trial: Trial) -> Iterator[str]:
     """Yields the outputs that were not compared, grouped by the reason."""
     by_reason: dict[str, list[str]] = {}
     for name, reason in trial.accuracy.not_compared.items() if trial.accuracy else ():
-        by_reason.setdefault(reason, []).append(repr(name))
+        by_reason.setdefault(reason, []).append(name)
     for reason, names in by_reason.items():
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        yield f"Whether the outputs are right, for {', '.join(names[:_MOST_NAMED])}{more}: {reason}."
+        yield f"Whether the outputs are right, for {quoted_few(names)}: {reason}."
 
 
 def about_baseline(baseline: Baseline) -> Statements:
