@@ -111,6 +111,8 @@ def test_an_fp16_overflow_is_rescaled_and_the_repairs_headroom_is_given(scripted
     report = fix(SHARED / "cases/fp16-overflow.onnx", tmp_path / "f.onnx", settings, out=tmp_path / "o", options=QUICK)
     peaks = {bool(found.of): max(peak for _, peak in found.layers) for found in report.headroom}
     assert (report.verdict, report.exit_code) == ("wrong-result", 0) and peaks[True] < 65504 < peaks[False]
+    (overflow,) = (warning for warning in report.warnings if "past FP16's limit" in warning)
+    assert overflow.startswith("FP16 in the original model")
 
 
 def test_a_healthy_model_is_written_as_it_is(tmp_path):

@@ -141,6 +141,7 @@ class HeadroomMeasured:
     input_noun: str
     in_use: bool
     cure: "Cure | None" = None
+    has_repair: bool = False  # the report offers another graph, so it must say which one was measured
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ def _measure(case: Case, entry: HeadroomCase, in_use: bool, cure: Cure | None = 
     found = Headroom(
         scale8=entry.guarded, feeds=len(feeds), layers=layers, of=name_of(cure.all_remedies) if cure else ""
     )
-    case.bench.evidence.add(HeadroomMeasured(entry, found, case.model.input_noun, in_use, cure))
+    has_repair = any(offered.setup.variant.is_edited for offered in case.bench.evidence.of(Cure))
+    case.bench.evidence.add(HeadroomMeasured(entry, found, case.model.input_noun, in_use, cure, has_repair))
     return True
 
 

@@ -196,7 +196,13 @@ def _headroom(item: seen.HeadroomMeasured) -> Statements:
         safety = "safe" if margin >= _SAFE_MARGIN else "not safe" if first else "within range, but with a thin margin,"
         text = f"Skipping {case.guard} is {safety} on the {tried} tried: {text}."
     else:
-        subject = " in the workaround's model" if item.cure else f" with {case.guard}" if case.guard else ""
         risk = " A device that computes in FP16, as an NPU does, may overflow there." if first else ""
-        text = f"FP16{subject}, on {tried}: {text}.{risk}"
+        text = f"FP16{_measured_model(item)}, on {tried}: {text}.{risk}"
     yield "warnings" if item.in_use and margin < _SAFE_MARGIN else "notes", text
+
+
+def _measured_model(item: seen.HeadroomMeasured) -> str:
+    if item.cure:
+        return " in the workaround's model"
+    before_repair = " in the original model" if item.has_repair else ""
+    return f"{before_repair} with {item.case.guard}" if item.case.guard else before_repair
