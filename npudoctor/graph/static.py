@@ -1,16 +1,16 @@
 """Which shapes are known before a model runs, and folding the arithmetic that only works them out."""
 
 import contextlib
-import itertools
 import logging
-import math
 from collections.abc import Collection, Iterable
 
 import numpy as np
 import onnx_ir as ir
 
+from npudoctor.graph.foresight import Foresight, known_size
 from npudoctor.graph.formats import ONNX, format_of
-from npudoctor.graph.queries import bodies_of, constant_of, dims, fed_inputs, infer_types, is_static, reads
+from npudoctor.graph.parts import FIRST_IR_WITH_PLAIN_WEIGHTS
+from npudoctor.graph.queries import bodies_of, dims, fed_inputs, infer_types, is_static, opset, reads
 
 READS_ONLY_SHAPE = ("Shape", "Size")
 RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
@@ -31,7 +31,6 @@ _QUANTIZATION = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 _MOST_INDICES_FOLDED = 2**18
 _MOST_FLOATS_FOLDED = 2**12
-_FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 logging.getLogger("onnxscript").addHandler(logging.NullHandler())  # it warns of each node that it leaves alone
 
@@ -46,7 +45,7 @@ def fold_shapes(model: ir.Model) -> None:
     from onnx_ir.passes import common  # these take a second to import
     from onnxscript import optimizer
 
-    model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS)
+    model.ir_version = max(model.ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS)
     common.RemoveInitializersFromInputsPass()(model)
     _forget_symbols(model)
     while True:
@@ -114,29 +113,19 @@ def _is_small(node: ir.Node) -> bool:
     if node.op_type in _QUANTIZATION:
         return False
     values = [value for value in (*node.inputs, *node.outputs) if value is not None]
-    return all(_known_size(value) <= _most_folded(value) for value in values)
+    return all(known_size(value) <= _most_folded(value) for value in values)
 
 
 def _fold_splits(model: ir.Model) -> bool:
     """Folds each Split of a constant, which the optimizer leaves for its several outputs. Says whether any was."""
-    splits = [node for node in model.graph if node.op_type == "Split" and all(map(is_static, node.outputs))]
-    for node in splits:
-        if _is_small(node) and (whole := constant_of(node.inputs[0])) is not None:
-            axis = node.attributes.get_int("axis", 0)
-            ends = itertools.accumulate(value.shape.numpy()[axis] for value in node.outputs if value.shape)
-            pieces = [
-                ir.node("Constant", [], {"value": ir.tensor(np.ascontiguousarray(piece))})
-                for piece in np.split(whole, list(ends)[:-1], axis)
-            ]
-            results = [piece.outputs[0] for piece in pieces]
-            ir.convenience.replace_nodes_and_values(model.graph, node, [node], pieces, node.outputs, results)
+    splits, foresight = [node for node in model.graph if node.op_type == "Split"], Foresight(opset(model))
+    for node in filter(_is_small, splits):
+        pieces = [ir.tensor(piece) for piece in map(foresight.of, node.outputs) if piece is not None]
+        if len(pieces) == len(node.outputs):
+            constants = [ir.node("Constant", [], {"value": piece}) for piece in pieces]
+            results = [constant.outputs[0] for constant in constants]
+            ir.convenience.replace_nodes_and_values(model.graph, node, [node], constants, node.outputs, results)
     return any(node.graph is None for node in splits)
-
-
-def _known_size(value: ir.Value) -> int:
-    if value.const_value is not None:
-        return value.const_value.size
-    return math.prod(size for size in dims(value) or [] if isinstance(size, int))
 
 
 def _most_folded(value: ir.Value) -> int:

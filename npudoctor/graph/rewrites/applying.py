@@ -6,8 +6,8 @@ from types import MappingProxyType
 import onnx_ir as ir
 
 from npudoctor.graph.editing import Editor
+from npudoctor.graph.foresight import Foresight
 from npudoctor.graph.queries import infer_types, label
-from npudoctor.graph.rewrites.foresight import Foresight
 from npudoctor.graph.rewrites.functions import adopt, opened, uses
 from npudoctor.graph.rewrites.pattern import nodes_like
 from npudoctor.graph.rewrites.replacing import is_needed, substitute

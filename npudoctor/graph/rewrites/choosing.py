@@ -5,6 +5,7 @@ from collections import defaultdict
 import onnx_ir as ir
 
 from npudoctor.graph.editing import Editor
+from npudoctor.graph.foresight import Foresight
 from npudoctor.graph.formats import ONNX, format_of
 from npudoctor.graph.rewrites import (
     activations,
@@ -22,7 +23,6 @@ from npudoctor.graph.rewrites import (
     windows,
 )
 from npudoctor.graph.rewrites.applying import replacements
-from npudoctor.graph.rewrites.foresight import Foresight
 from npudoctor.graph.rewrites.functions import opened
 from npudoctor.graph.rewrites.rewrite import Family, NodeRewrite, Rewrite
 from npudoctor.graph.rewrites.site import Site

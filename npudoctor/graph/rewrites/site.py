@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from npudoctor.graph.arrays import Array
 from npudoctor.graph.editing import Editor
+from npudoctor.graph.foresight import Foresight
 from npudoctor.graph.queries import FLOAT_TYPES, Dim, bodies_of, constant_of, dims
-from npudoctor.graph.rewrites.foresight import Foresight
 
 Ranges = Mapping[str, tuple[float, float]]
 _T = TypeVar("_T")

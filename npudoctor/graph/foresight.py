@@ -1,4 +1,8 @@
-"""Works out the values that depend only on constants and static shapes."""
+"""Works out the values that depend only on constants and static shapes, one at a time and with no edit.
+
+ONNX's reference operators do the arithmetic. onnxscript's folder cannot take their place: it does not see a static size
+that a scalar Gather picks from a partly dynamic shape, which is how PyTorch exports `x.size(1)`.
+"""
 
 import math
 
@@ -36,7 +40,7 @@ class Foresight:
         if value in self._values:
             return None
         node = value.producer()
-        if _is_large(value):
+        if known_size(value) > _MOST_NUMBERS:
             self._values[value] = None
         elif node is None or node.op_type == "Constant":
             self._values[value] = constant_of(value)
@@ -75,9 +79,10 @@ class Foresight:
         return np.asarray(result, value.dtype.numpy() if value.dtype else None)
 
 
-def _is_large(value: ir.Value) -> bool:
+def known_size(value: ir.Value) -> int:
+    """Returns how many numbers a value holds, leaving out the sizes that are not known."""
     shape = value.const_value.shape if value.const_value is not None else dims(value) or ()
-    return math.prod(size for size in shape if isinstance(size, int)) > _MOST_NUMBERS
+    return math.prod(size for size in shape if isinstance(size, int))
 
 
 def _sizes_read_by(node: ir.Node) -> Array | None:
