@@ -31,6 +31,7 @@ from npudoctor.families.loading import load_model
 from npudoctor.jobs.session import Session
 from npudoctor.search.baseline import first_trial
 from npudoctor.search.case import Case
+from npudoctor.settings import setup_of
 from npudoctor.supervisor.scratch import Scratch
 
 os.environ.update(CI="true", ORT_DISABLE_TELEMETRY="1")
@@ -111,7 +112,7 @@ def check_cold(place):
 @contextlib.contextmanager
 def warm_checker():
     def check(place):
-        model, setup = load_model(place / "model.onnx", session.bench.progress), SETTINGS.setup()
+        model, setup = load_model(place / "model.onnx", session.bench.progress), setup_of(SETTINGS)
         setup = replace(setup, variant=model.with_defaults(setup.variant))
         case = Case(session.bench, model, setup.variant, place / "inputs.npz")
         trial = first_trial(case, setup, adjust=lambda plan: replace(plan, quick=True)).trial

@@ -27,7 +27,8 @@ from support import SHARED, eventually, is_gone, linux_only, model_from, needs_s
 from npudoctor import InputError, Progress, Settings, UnavailableError, check, fix
 from npudoctor.core.probing import PROBES
 from npudoctor.core.remedies import SetRelease
-from npudoctor.core.setups import Setup, Target
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import Target
 from npudoctor.supervisor.watchdog import Limits
 from npudoctor.toolchains.browser import options, releases
 from npudoctor.toolchains.browser.shared import browser_finder
@@ -121,7 +122,7 @@ def test_the_project_overrules_the_user_and_the_environment_overrules_both(regis
 
 
 def test_advice_to_change_the_release_is_an_npm_command():
-    assert SetRelease(BROWSER, "1.29.0").step.endswith("npm install onnxruntime-web@1.29.0")
+    assert SetRelease(Target(BROWSER, "CPU"), "1.29.0").step.endswith("npm install onnxruntime-web@1.29.0")
 
 
 # What a page is served.

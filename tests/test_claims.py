@@ -12,6 +12,7 @@ from support import cli, linux_only, model_from, save
 from npudoctor import InputError, Options, Progress, Settings, check, read_report
 from npudoctor.cli import main
 from npudoctor.families.katago.request import resolve
+from npudoctor.settings import changed, setup_of, target_of
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials.device_guard import DeviceGuard
 
@@ -25,7 +26,7 @@ def planted(tmp_path):
 
 
 def test_a_property_that_fails_every_graph_is_not_blamed_on_a_node(scripted, tmp_path):
-    settings = scripted({"does": "error", "caused_by": {"NPU_TURBO": "MAYBE"}}).changed({"NPU_TURBO": "MAYBE"})
+    settings = changed(scripted({"does": "error", "caused_by": {"NPU_TURBO": "MAYBE"}}), {"NPU_TURBO": "MAYBE"})
     report = check(planted(tmp_path), settings, out=tmp_path / "o", options=QUICK)
     assert "the model is not the cause" in report.causes[0] and "whatever the model" in report.failure.owner
     assert [(found.settings, found.verified) for found in report.workarounds] == [({"NPU_TURBO": None}, True)]
@@ -85,7 +86,7 @@ def test_a_bug_of_our_own_is_exit_70_and_does_not_lose_the_failure(scripted, tmp
 def test_the_control_model_runs_on_the_device_that_is_in_doubt():
     asked = []
     guard = DeviceGuard(9, Progress(), lambda target, operator: asked.append(target.device) or Outcome(verdict="pass"))
-    npu, gpu = (Settings(device=device).setup().target for device in ("NPU", "GPU"))
+    npu, gpu = (setup_of(Settings(device=device)).target for device in ("NPU", "GPU"))
     guard.admit(npu)
     guard.note(Outcome(verdict="hang", kind="deadlock", stage="infer"), npu)
     guard.admit(gpu)
@@ -94,13 +95,13 @@ def test_the_control_model_runs_on_the_device_that_is_in_doubt():
 
 def test_a_misspelt_field_does_not_become_a_device_property():
     with pytest.raises(InputError, match="Did you mean 'batch'"):
-        Settings().changed({"bacth": 2})
-    assert Settings().changed({"NPU_TILES": "1"}).properties == {"NPU_TILES": "1"}
+        changed(Settings(), {"bacth": 2})
+    assert changed(Settings(), {"NPU_TILES": "1"}).properties == {"NPU_TILES": "1"}
 
 
 def test_another_provider_is_not_called_the_npu():
     settings = resolve({"provider": "CUDAExecutionProvider"}, []).settings
-    assert (settings.device, settings.target) == ("GPU", "CUDAExecutionProvider")
+    assert (settings.device, target_of(settings).label) == ("GPU", "CUDAExecutionProvider")
 
 
 def test_a_model_that_draws_random_numbers_gets_the_same_ones_on_both_sides(scripted, tmp_path):

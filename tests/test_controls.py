@@ -5,13 +5,14 @@ from support import linux_only, model_from, save
 
 from npudoctor import Options, check
 from npudoctor.search.evidence import Control
+from npudoctor.settings import changed
 
 pytestmark = linux_only
 QUICK = Options(dumps=False, max_resets=99)
 
 
 def offline_check(tmp_path, scripted, **fault):
-    settings = scripted({"op": "Erf", "offline_too": True, **fault}).changed({"platform": "4000"})
+    settings = changed(scripted({"op": "Erf", "offline_too": True, **fault}), {"platform": "4000"})
     model = save(model_from("g (float[1,2] x) => (float[1,2] y) { a = Erf(x)  y = Abs(a) }"), tmp_path / "m.onnx")
     return check(model, settings, out=tmp_path / "o", options=QUICK)
 

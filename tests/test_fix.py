@@ -11,13 +11,14 @@ import pytest
 from support import SHARED, cli, linux_only, model_from, needs_shared, randoms, run_on_cpu, save
 
 from npudoctor import Options, Settings, check, fix, read_report
+from npudoctor.settings import changed
 
 pytestmark = linux_only
 QUICK = Options(dumps=False, max_resets=99)
 
 
 def offline(scripted, *faults):
-    return scripted(*({**fault, "offline_too": True} for fault in faults)).changed({"platform": "4000"})
+    return changed(scripted(*({**fault, "offline_too": True} for fault in faults)), {"platform": "4000"})
 
 
 def test_three_faults_are_removed_in_turn_and_the_bundle_shows_each(scripted, tmp_path):
@@ -80,7 +81,7 @@ def test_a_fault_that_nothing_cures_is_exit_1_with_no_file(scripted, tmp_path):
 
 def test_the_static_file_has_the_users_sizes(scripted, tmp_path):
     text = "g (float[1,L] x, float[L] z) => (float[1,L] y) { y = Add(x, z) }"
-    settings = offline(scripted, {"dynamic": True}).changed({"dims": {"L": 7}})
+    settings = changed(offline(scripted, {"dynamic": True}), {"dims": {"L": 7}})
     report = check(save(model_from(text), tmp_path / "m.onnx"), settings, out=tmp_path / "o", options=QUICK)
     inputs = onnx.load(tmp_path / "o/m.static.onnx").graph.input
     assert report.exit_code == 0 and [value.type.tensor_type.shape.dim[-1].dim_value for value in inputs] == [7, 7]

@@ -6,6 +6,7 @@ from support import chain, linux_only
 from npudoctor import Options, Progress, check
 from npudoctor.jobs.reduce import reduce
 from npudoctor.search import head_start, waves
+from npudoctor.settings import changed, setup_of
 
 pytestmark = linux_only
 
@@ -25,7 +26,7 @@ def every_net_is_large(monkeypatch):
 
 
 def offline(settings):
-    return settings.changed({"platform": "lunar-lake"})
+    return changed(settings, {"platform": "lunar-lake"})
 
 
 def test_the_short_net_starts_early_and_a_likely_cure_shows_before_its_proof(scripted, tmp_path):
@@ -49,7 +50,7 @@ def test_a_short_net_that_fails_does_not_fail_a_whole_one_that_passes(scripted, 
     reduce_one_block = head_start._reduce_one_block
 
     def with_the_fault(case, whole, cancel):
-        setup = offline(settings).changed({"properties": {"NPU_TILES": "1"}}).setup()
+        setup = setup_of(changed(offline(settings), {"properties": {"NPU_TILES": "1"}}))
         reduce_one_block(case, case.whole(setup), cancel)
 
     monkeypatch.setattr(head_start, "_reduce_one_block", with_the_fault)

@@ -10,7 +10,7 @@ from support import ROOT, cli, linux_only
 
 from npudoctor.cli.options import given_settings
 from npudoctor.core.packages import installed
-from npudoctor.core.setups import Target
+from npudoctor.core.target import Target
 from npudoctor.host.event_parsing import parse_kernel_log, parse_windows_events, tie_to_trials
 from npudoctor.host.facts import Absence, Check, Hardware
 from npudoctor.host.gpus import linux_gpus

@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 from support import SAVED_AS
 
@@ -83,7 +84,8 @@ def test_what_katago_would_refuse_is_refused(text, cause, config):
     ],
 )
 def test_the_settings_are_those_that_katago_would_use(text, subcommand, expected, config):
-    settings = resolve({}, [config(text)], subcommand=subcommand).settings.flat()
+    found = resolve({}, [config(text)], subcommand=subcommand).settings
+    settings = msgspec.json.decode(msgspec.json.encode(found)) | found.properties
     assert {key: settings[key] for key in expected} == expected
 
 

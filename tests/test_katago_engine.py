@@ -25,6 +25,7 @@ from npudoctor.families.loading import load_model
 from npudoctor.jobs.explain import explain_text
 from npudoctor.jobs.export import export
 from npudoctor.progress import Progress
+from npudoctor.settings import changed, setup_of
 
 PROGRAM = os.environ.get("NPUDOCTOR_KATAGO_ONNX", "")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PROGRAM, reason="needs $NPUDOCTOR_KATAGO_ONNX")]
@@ -67,7 +68,7 @@ class Engine:
     def follow(self, remedy):
         """Puts our copy of the config, with our advice in it, in the config's place."""
         model = load_model(self.net)
-        lines = model.advise((remedy,), remedy.apply(self.predicted("gtp").setup())).config
+        lines = model.advise((remedy,), remedy.apply(setup_of(self.predicted("gtp")))).config
         self.config.write_bytes(model.config_with(lines, self.config))
         return lines
 
@@ -88,7 +89,7 @@ class Engine:
         return resolve({}, [self.config], subcommand=command)
 
     def assert_built_what_we_predict(self, command):
-        settings = self.predicted(command).settings.changed({"batch": None})
+        settings = changed(self.predicted(command).settings, {"batch": None})
         export(str(self.net), settings, self.folder / "ours.onnx", Progress())
         ours, theirs = (onnx.load(self.folder / name) for name in ("ours.onnx", "theirs.onnx"))
         assert outline(ours) == outline(theirs)

@@ -17,6 +17,7 @@ from npudoctor.families.katago.emitter import Choices
 from npudoctor.families.katago.implied import SUBCOMMANDS, implied_settings
 from npudoctor.jobs.export import export
 from npudoctor.progress import Progress
+from npudoctor.settings import changed
 
 SCORES = "tdScore scoreMean scoreStdev lead varianceTime shorttermValueError shorttermScoreError outputScale"
 PORTS = "Input InputGlobal InputMeta Policy Value ScoreValue Ownership"
@@ -78,7 +79,7 @@ def test_an_export_of_any_format_meets_the_conditions(version, tmp_path):
 
 def test_a_repaired_model_meets_them_and_the_advice_claims_no_more(scripted, tmp_path):
     (tmp_path / "net.bin").write_bytes(net_file(blocks=["ordinary_block"]))
-    settings = scripted({"op": "ReduceMax"}).changed({"batch": 2, "board": (9, 9)})
+    settings = changed(scripted({"op": "ReduceMax"}), {"batch": 2, "board": (9, 9)})
     report = fix(tmp_path / "net.bin", tmp_path / "m.onnx", settings, out=tmp_path / "o")
     assert report.fixed and "ReduceMax" not in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}
     assert assert_katago_would_load(tmp_path / "m.onnx") == ((9, 9), False)

@@ -12,9 +12,9 @@ from support import ROOT, WINDOWS, chain, eventually, is_gone, linux_only, model
 
 from npudoctor import InputError, Options, Progress, Settings
 from npudoctor.cli import npudoctor
-from npudoctor.core.run_files import LIST
 from npudoctor.jobs.environment import TargetStatus
 from npudoctor.jobs.session import run_session
+from npudoctor.settings import setup_of
 
 FORMATS = ROOT / "tests" / "formats"
 
@@ -108,7 +108,7 @@ def write(out, model, *wanted, inputs=(), outputs=()):
 
     def job(session):
         session.load(model)
-        session.begin(Settings(device="CPU").setup())
+        session.begin(setup_of(Settings(device="CPU")))
         for path in wanted:
             with session.bench.files.writing(path) as given:
                 given.write_text(f"of {model}")
@@ -143,14 +143,6 @@ def test_a_folder_used_again_loses_what_is_stale_and_nothing_else(desk):
     assert left() == [*names[1:], "own.repaired.onnx"]
     assert write(out, "split.onnx", out / "read.cfg", inputs=[out / "read.cfg"]) == ["read-2.cfg"]
     assert left() == [*names[2:], "own.repaired.onnx"] and (out / "read.cfg").read_text() == "of m.onnx"
-
-
-def test_a_folder_of_the_first_release_is_cleared_too(desk):
-    (out := desk / "o").mkdir()
-    (out / "reproducer.onnx").write_text("old")
-    shutil.copy(FORMATS / "journal-1.jsonl", out / "journal.jsonl")
-    write(out, "m.onnx")
-    assert (out / LIST).exists() and not (out / "reproducer.onnx").exists()
 
 
 def test_a_folder_in_use_is_refused_until_its_run_dies(desk):

@@ -10,6 +10,7 @@ from npudoctor.graph.sizes import shapes_for
 from npudoctor.jobs.tune import ties, tune
 from npudoctor.numerics.feeds import make_feeds
 from npudoctor.report.findings import Measurement
+from npudoctor.settings import changed, setup_of
 
 CPU = Settings(device="CPU")
 BRIEFLY = {"rounds": 2, "seconds": 0.02}
@@ -27,7 +28,7 @@ def tuned(sources, tmp_path, settings=CPU, batches=(1,)):
 @pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
 @pytest.mark.parametrize("net", sorted(SHARED.glob("nets/*")), ids=lambda path: path.name)
 def test_no_healthy_net_is_called_wrong(net, runtime, tmp_path):
-    report = check(net, CPU.changed({"runtime": runtime}), out=tmp_path, diagnose=False)
+    report = check(net, changed(CPU, {"runtime": runtime}), out=tmp_path, diagnose=False)
     assert (report.verdict, report.checked) == ("pass", "compare")
     assert report.accuracy.worst < 0.1 and report.accuracy.go.positions > 4
 
@@ -48,7 +49,7 @@ def test_a_pass_offers_the_katago_beside_the_model(tmp_path):
 
 
 def test_an_fp32_pass_still_warns_of_the_layer_that_fp16_cannot_hold(tmp_path):
-    settings = CPU.changed({"INFERENCE_PRECISION_HINT": "f32"})
+    settings = changed(CPU, {"INFERENCE_PRECISION_HINT": "f32"})
     report = check(save(model_from(SQUARES), tmp_path / "m.onnx"), settings, out=tmp_path / "o")
     assert report.exit_code == 0 and "node 'squared' reaches" in report.warnings[0]
 
@@ -63,7 +64,7 @@ def test_the_shared_overflow_case_warns_of_energy(tmp_path):
 def test_a_model_that_really_overflows_is_a_wrong_result_at_its_first_bad_node(tmp_path):
     text = "g (float[1,24] x) => (float[1,24] y) { a = Abs(x)  b = Mul(a, w)  boom = Exp(b)  y = Sub(boom, x) }"
     model = save(model_from(text, w=np.full(24, 300, np.float32)), tmp_path / "m.onnx")
-    settings = CPU.changed({"runtime": "onnxruntime", "provider": "CPUExecutionProvider"})
+    settings = changed(CPU, {"runtime": "onnxruntime", "provider": "CPUExecutionProvider"})
     report = check(model, settings, out=tmp_path / "o")
     assert (report.verdict, report.failure.kind, report.exit_code) == ("wrong-result", "non-finite", 1)
     assert "first node to go wrong is 'boom'" in report.causes[0] and report.failure.owner.startswith("the model")
@@ -89,7 +90,7 @@ def test_the_users_own_inputs_are_used(tmp_path):
 
 def test_positions_go_from_empty_to_crowded_with_a_valid_mask():
     net = load_model("katago:b4c32")
-    graph = net.build(Settings(masked=True, batch=1).setup().variant)
+    graph = net.build(setup_of(Settings(masked=True, batch=1)).variant)
     feeds = make_feeds(graph, shapes_for(graph, {}), net.domain)
     for feed in feeds:
         board, own, other = feed["InputSpatial"][0, :3]
@@ -125,7 +126,7 @@ def test_tune_ends_with_config_lines_and_a_table(tmp_path):
 @pytest.mark.parametrize("side", [9, 13, 19])
 @pytest.mark.slow
 def test_kayas_three_files_in_one_table(side, tmp_path):
-    report = tuned(KAYA, tmp_path, CPU.changed({"board": (side, side)}))
+    report = tuned(KAYA, tmp_path, changed(CPU, {"board": (side, side)}))
     assert [row.verdict for row in report.measurements] == ["pass"] * 3
     assert report.measurements[0].accuracy.worst < report.measurements[2].accuracy.worst
     assert {tuple(t.settings["shapes"]["bin_input"]) for t in report.trials if t.whole} == {(1, 22, side, side)}

@@ -9,7 +9,8 @@ from support import ROOT, cli, linux_only
 from toys.toy_family import Recipes
 from toys.toy_toolchain import Toy
 
-from npudoctor import Options, Settings, check, families, toolchains
+from npudoctor import Options, Settings, check, toolchains
+from npudoctor.families import registry as families
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from support import SHARED, cli, model_from, needs_shared, save
 
 from npudoctor import Options, Settings, check, fix
 from npudoctor.cli.options import given_settings
+from npudoctor.settings import changed
 from npudoctor.toolchains.qualcomm import toolchain
 from npudoctor.toolchains.qualcomm.hardware import windows_checks
 
@@ -66,7 +67,7 @@ def test_a_coarse_softplus_is_found_and_repaired(tmp_path):
 @simulated
 @needs_shared
 def test_every_declined_operator_is_listed_at_once(tmp_path):
-    settings = X_ELITE.changed({"dims": {"batch_size": 1, "height": 9, "width": 9}})
+    settings = changed(X_ELITE, {"dims": {"batch_size": 1, "height": 9, "width": 9}})
     report = check(SHARED / "nets/kaya-b3c64nbt.uint8.onnx", settings, out=tmp_path, options=AGREED, diagnose=False)
     declined = {entry.operator for entry in report.placement.declined}
     assert declined == {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger"} and report.exit_code == 1
@@ -77,7 +78,7 @@ def test_every_declined_operator_is_listed_at_once(tmp_path):
 @needs_shared
 def test_a_crash_of_one_release_is_gone_in_the_next(tmp_path):
     def verdict(release):
-        settings = X_ELITE.changed({"releases": {"onnxruntime-qnn": release}})
+        settings = changed(X_ELITE, {"releases": {"onnxruntime-qnn": release}})
         model = SHARED / "cases/qnn/pad-then-quantize.onnx"
         return check(model, settings, out=tmp_path / release, options=AGREED, diagnose=False).verdict
 

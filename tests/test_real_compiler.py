@@ -10,6 +10,7 @@ from support import ROOT, SHARED, cli, needs_compiler, needs_shared
 
 from npudoctor import Options, Progress, Settings, check, fix, read_report
 from npudoctor.core.packages import install
+from npudoctor.settings import changed
 
 pytestmark = needs_compiler
 BAD, FIXED = "2026.2.1", "2026.3.0"
@@ -27,7 +28,7 @@ def diagnosed(case, tmp_path):
 
 @pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
 def test_a_healthy_net_compiles_with_the_installed_release(runtime, tmp_path):
-    report = check(settings=OFFLINE.changed({"runtime": runtime}), out=tmp_path, diagnose=False)
+    report = check(settings=changed(OFFLINE, {"runtime": runtime}), out=tmp_path, diagnose=False)
     assert (report.verdict, report.ran_on["compiler"]) == ("pass", "PLUGIN compiler")
     assert "Loading and inference" in report.not_tested[0]
 
@@ -43,7 +44,7 @@ def test_a_user_with_a_chinese_name(tmp_path):
 
 
 def test_the_drivers_compiler_is_unavailable_offline(tmp_path):
-    report = check(settings=OFFLINE.changed({"NPU_COMPILER_TYPE": "DRIVER"}), out=tmp_path, diagnose=False)
+    report = check(settings=changed(OFFLINE, {"NPU_COMPILER_TYPE": "DRIVER"}), out=tmp_path, diagnose=False)
     assert report.verdict == "unavailable"
 
 
@@ -64,7 +65,7 @@ def test_a_dynamic_channel_count_is_named(tmp_path):
 
 @needs_shared
 def test_a_floor_of_integers_is_quoted_called_invalid_and_dropped(tmp_path):
-    settings, model = OFFLINE.changed({"openvino": "2026.0.0"}), SHARED / "cases/verdicts/floor-int64.onnx"
+    settings, model = changed(OFFLINE, {"openvino": "2026.0.0"}), SHARED / "cases/verdicts/floor-int64.onnx"
     report = fix(model, tmp_path / "f.onnx", settings, out=tmp_path / "o", options=Options(dumps=False))
     assert "si64" in report.failure.summary and "not valid ONNX" in report.failure.owner and report.exit_code == 0
 

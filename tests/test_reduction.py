@@ -12,6 +12,7 @@ from npudoctor.graph.cutter import Cutter
 from npudoctor.graph.queries import infer_types
 from npudoctor.jobs.reduce import reduce
 from npudoctor.search import minimize as search
+from npudoctor.settings import changed
 from npudoctor.trials.allowance import Allowance
 
 
@@ -157,7 +158,7 @@ def test_a_model_that_does_not_fail_is_said_to_be_healthy(tmp_path):
 
 
 def test_a_flaky_failure_is_called_flaky_and_still_reduced(scripted, tmp_path):
-    settings = scripted({"op": "Erf", "does": "error", "every": 2, "offline_too": True}).changed({"platform": "4000"})
+    settings = changed(scripted({"op": "Erf", "does": "error", "every": 2, "offline_too": True}), {"platform": "4000"})
     report = reduce(
         str(chain(tmp_path / "m.onnx", 1)), settings, tmp_path / "r.onnx", tmp_path / "o", Options(), Progress()
     )

@@ -11,6 +11,7 @@ from support import ROOT, chain, eventually, linux_only
 
 from npudoctor import Options, Progress, check, read_report
 from npudoctor.search.releases import edge
+from npudoctor.settings import changed
 
 QUICK = Options(idle=1.5, dumps=False, max_resets=99)
 
@@ -22,7 +23,7 @@ def verified(report):
 @linux_only
 @pytest.mark.slow
 def test_a_hang_on_one_node_above_a_batch_is_diagnosed_end_to_end(scripted, tmp_path):
-    settings = scripted({"op": "Erf", "does": "hang", "from_batch": 5}).changed({"batch": 8})
+    settings = changed(scripted({"op": "Erf", "does": "hang", "from_batch": 5}), {"batch": 8})
     report = check(chain(tmp_path / "m.onnx"), settings, out=tmp_path / "o", options=Options(idle=1.5))
     assert (report.verdict, report.failure.stage, report.exit_code) == ("hang", "compile", 1)
     assert [op.name for op in report.reproducer.operators] == ["planted"]
@@ -165,5 +166,5 @@ def test_ctrl_c_writes_the_report_so_far_and_the_same_command_resumes(how, scrip
 @pytest.mark.parametrize("release", ["2030.3.0", "2030.4.0"])
 def test_the_trial_that_froze_the_machine_is_not_repeated_unless_the_runtime_changed(release, scripted, tmp_path):
     stop_during_batch_2(scripted, tmp_path, signal.SIGKILL)
-    report = check(tmp_path / "m.onnx", scripted().changed({"openvino": release}), out=tmp_path / "o")
+    report = check(tmp_path / "m.onnx", changed(scripted(), {"openvino": release}), out=tmp_path / "o")
     assert (report.failure and report.failure.kind) == ("machine-stopped" if release == "2030.3.0" else None)

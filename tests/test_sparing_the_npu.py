@@ -4,7 +4,8 @@ import pytest
 from support import chain
 
 from npudoctor import Progress, check
-from npudoctor.core.setups import Target
+from npudoctor.core.target import Target
+from npudoctor.settings import changed
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.openvino.toolchain import OPENVINO_PROVIDER
 from npudoctor.trials.device_guard import DeviceGuard, DeviceStopError
@@ -38,7 +39,7 @@ def test_what_follows_a_failure_through_onnx_runtime(verdict, kind, stage, is_ch
 
 @pytest.mark.parametrize("never_hidden", [False, True])
 def test_an_offline_compile_hides_the_npu_or_says_that_it_could_not(never_hidden, scripted, tmp_path):
-    settings = scripted({"op": "Erf", "offline_too": True}, never_hidden=never_hidden).changed({"platform": "4000"})
+    settings = changed(scripted({"op": "Erf", "offline_too": True}, never_hidden=never_hidden), {"platform": "4000"})
     report = check(chain(tmp_path / "m.onnx", 1), settings, out=tmp_path / "o", diagnose=False)
     assert scripted.compiles()[0]["config"]["NPU_DEFER_WEIGHTS_LOAD"] == "YES"
     assert ("could not be hidden" in " ".join(report.warnings)) == never_hidden

@@ -17,6 +17,7 @@ from npudoctor.report.findings import Experiment
 from npudoctor.search.candidates import installed_release
 from npudoctor.search.evidence import Fault, Tried
 from npudoctor.search.records import Threshold, result_of
+from npudoctor.settings import changed, setup_of
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.signature import reason_for
@@ -59,7 +60,7 @@ def test_the_optimizer_at_fault_is_named(tmp_path):
 @needs_shared
 @pytest.mark.slow
 def test_a_misread_shape_is_the_readers_bug_and_its_threshold_claims_only_what_was_tried(tmp_path):
-    report = check(CASES / "avgpool-ceil.onnx", CPU.changed({"openvino": "2026.0.0"}), out=tmp_path, options=QUICK)
+    report = check(CASES / "avgpool-ceil.onnx", changed(CPU, {"openvino": "2026.0.0"}), out=tmp_path, options=QUICK)
     assert report.verdict == "wrong-result" and report.failure.owner.startswith("OpenVINO's model reader")
     assert report.faults[0].operators == ["AveragePool"] and " up" not in " ".join(report.causes).replace(
         "graph up", ""
@@ -76,7 +77,7 @@ def test_dynamic_dimensions_are_not_blamed_on_a_cpu(tmp_path):
 
 def test_the_model_is_blamed_if_the_reference_fails_too(scripted, tmp_path):
     model = tiny(tmp_path, "to = Constant<value_ints=[3,3]>()  y = Reshape(x, to)", "(float[1,8] x) => (float[3,3] y)")
-    settings = scripted({"op": "Reshape", "offline_too": True}).changed({"platform": "4000"})
+    settings = changed(scripted({"op": "Reshape", "offline_too": True}), {"platform": "4000"})
     report = check(model, settings, out=tmp_path / "o", options=QUICK)
     assert report.failure.owner == "the model: the reference on the CPU fails too"
     assert not any(experiment.is_pair for experiment in report.experiments)
@@ -97,7 +98,7 @@ def test_an_invalid_model_is_called_that_in_the_checkers_words(tmp_path):
 
 def test_a_pass_says_how_far_it_goes_and_at_which_sizes(tmp_path):
     report = verdict(
-        tiny(tmp_path, ports="(float[N,L] x) => (float[N,L] y)"), CPU.changed({"dims": {"L": 5}}), tmp_path
+        tiny(tmp_path, ports="(float[N,L] x) => (float[N,L] y)"), changed(CPU, {"dims": {"L": 5}}), tmp_path
     )
     assert report.checked == "compare"
     assert summary.headline(report) == "PASS: m.onnx runs and is right on CPU, at N=1, L=5"
@@ -119,7 +120,7 @@ def test_a_tolerance_replaces_what_rounding_allows(tolerance, expected, scripted
 def test_another_runtime_says_that_it_brings_another_release(monkeypatch):
     monkeypatch.setattr(intel.OpenVino, "release", lambda self, target: "2026.2.1")
     monkeypatch.setattr(intel.OpenVinoProvider, "release", lambda self, target: "2026.4.1")
-    target, failure = Settings().setup().target, Outcome(verdict="crash", stage="compile")
+    target, failure = setup_of(Settings()).target, Outcome(verdict="crash", stage="compile")
     remedies = target.toolchain.remedies(target, failure, may_download=False)
     (move,) = (
         remedy
@@ -131,7 +132,7 @@ def test_another_runtime_says_that_it_brings_another_release(monkeypatch):
 
 
 def test_with_an_older_release_the_installed_one_is_tried():
-    older, newer = (Settings(openvino=release).setup().target for release in ("2026.0.0", "2099.1.0"))
+    older, newer = (setup_of(Settings(openvino=release)).target for release in ("2026.0.0", "2099.1.0"))
     assert isinstance(installed_release(older), SetRelease) and installed_release(newer) is None
 
 

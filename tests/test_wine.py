@@ -9,7 +9,8 @@ import pytest
 from support import cli, eventually
 
 from npudoctor import Progress, Settings, UnavailableError, check
-from npudoctor.core.setups import Target
+from npudoctor.core.target import Target
+from npudoctor.settings import changed, setup_of
 from npudoctor.supervisor.child import Child
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.watchdog import Limits
@@ -55,7 +56,7 @@ def test_without_wine_it_is_exit_3_with_the_command_that_installs_it(bare, tmp_p
 
 def test_what_each_runtime_would_download(bare):
     bare("wine", "wineserver")
-    target = OFFLINE.changed({"openvino": "2026.2.1"}).setup().target
+    target = setup_of(changed(OFFLINE, {"openvino": "2026.2.1"})).target
     common = ["Python for Windows", "numpy for Windows"]
     assert OPENVINO.downloads(target) == [*common, "openvino==2026.2.1 for Windows"]
     provider = ["onnxruntime-ep-openvino==1.6.1 for Windows", "onnxruntime for Windows"]
@@ -113,7 +114,7 @@ def test_crashes_have_their_windows_status_and_spare_the_server(tmp_path, scratc
 @needs_wine
 @pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
 def test_the_b40_crash_in_an_older_release(runtime, tmp_path):
-    settings = OFFLINE.changed({"runtime": runtime, "openvino": "2026.2.1", "blocks": 1})
+    settings = changed(OFFLINE, {"runtime": runtime, "openvino": "2026.2.1", "blocks": 1})
     report = check("katago:b2c768nbt", settings, out=tmp_path, diagnose=False)
     assert (report.failure.signature, report.ran_on["openvino"]) == ("stack-overflow | compile", "OpenVINO 2026.2.1")
     assert [(dump.path, "under Wine" in dump.problem) for dump in report.dumps] == [(None, True)]

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from npudoctor.cli import options as o
+from npudoctor.settings import changed
 from npudoctor.text import printable
 
 
@@ -25,7 +26,7 @@ def export(model: str, output: Path, **values: Any) -> None:
     request = o.request(values)
     for warning in request.warnings:
         click.echo(printable(f"Warning: {warning}"), err=True)
-    settings = request.settings.changed({"batch": values["batch"]})
+    settings = changed(request.settings, {"batch": values["batch"]})
     with Display() as display:
         written = job.export(model, settings, output, display, files_of(request))
     click.echo(printable(written))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from npudoctor import families
 from npudoctor.core.options import Options
 from npudoctor.defaults import MAX_BATCH
 
@@ -26,13 +27,6 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
         return command
 
     return decorate
-
-
-def _board(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text and not re.fullmatch(r"[0-9]{1,3}([xX][0-9]{1,3})?", text):
-        raise click.BadParameter("write it like 19, or 9x13.")
-    sides = [int(side) for side in text.lower().split("x")] if text else []
-    return (sides[0], sides[-1]) if sides else None
 
 
 def _batch(context: click.Context, option: click.Parameter, text: str | None) -> int | str | None:
@@ -94,11 +88,7 @@ stack = click.option(
     "--stack-size", "stack_mb", type=click.IntRange(1, 1024), metavar="MB", help="Every thread's stack."
 )
 graph = together(
-    click.option("--board", metavar="N", callback=_board, help="KataGo: the board size, such as 19 or 9x13."),
-    click.option("--masked/--exact", default=None, help="KataGo: allow smaller boards, or not (the default)."),
-    click.option("--scale8/--skip-scale8", default=None, help="KataGo: its guard against FP16 overflow."),
-    click.option("--nhwc/--nchw", default=None, help="KataGo: a transformer's layout."),
-    click.option("--blocks", type=click.IntRange(1), metavar="N", help="KataGo: only the first N blocks."),
+    *families.GRAPH_OPTIONS,
     click.option(
         "--shape", "shapes", multiple=True, metavar="NAME=1x3x224x224", callback=_shapes, help="An input's shape."
     ),
@@ -107,16 +97,7 @@ graph = together(
     ),
 )
 batch = click.option("--batch", metavar="N|dynamic", callback=_batch, help="The batch size.")
-config = together(
-    click.option("--config", multiple=True, type=PATH, help="Take the settings from this KataGo config."),
-    click.option("--override-config", multiple=True, metavar="KEY=VALUE,...", help="As in KataGo."),
-    click.option(
-        "--katago-command",
-        type=click.Choice(["gtp", "benchmark", "analysis"]),
-        default="gtp",
-        help="Whose defaults apply.",
-    ),
-)
+config = together(*families.CONFIG_OPTIONS)
 app = click.option(
     "--app", multiple=True, type=PATH, help="Use the releases that lie beside this program. Twice: compare two builds."
 )
@@ -191,10 +172,9 @@ def _this_machines_device(values: dict[str, Any]) -> str | None:
 
 
 def request(values: dict[str, Any]) -> "Request":
-    from npudoctor.families.katago.request import resolve
+    from npudoctor.families.registry import request_for
 
-    files = values.get("config", ()), values.get("override_config", ())
-    return resolve(given_settings(values), *files, values.get("katago_command", "gtp"), values.get("app", ()))
+    return request_for(given_settings(values), values)
 
 
 def run_options(values: dict[str, Any]) -> Options:

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from npudoctor.cli import options as o
+from npudoctor.settings import changed, validated
 from npudoctor.text import default_folder
 
 
@@ -50,7 +51,7 @@ def tune(
 
     request = o.request(values)
     settings, timing = request.settings, {"rounds": repeats, "seconds": seconds}
-    named = [settings.changed({"device": device}).checked().device for device in devices]
+    named = [validated(changed(settings, {"device": device})).device for device in devices]
     if values["target"] and not named:
         named = [settings.device]
     with Display() as display:

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
 import onnx_ir as ir
 
 from npudoctor.core.remedies import Remedies, Remedy, Route, Skipped
-from npudoctor.core.setups import Setup, Target, Variant
+from npudoctor.core.setups import Setup, Variant
+from npudoctor.core.target import Target
 from npudoctor.graph.store import GraphFile, Store
 from npudoctor.numerics.domain import Domain
 from npudoctor.text import model_stem
@@ -43,7 +44,6 @@ class Model(ABC):
     domain = Domain()
     input_noun = "input"
     is_authored = False  # someone else made its graph, which may thus be invalid
-    routes: Sequence[Route] = ("setting", "property", "model", "release", "config", "split", "device")  # best first
 
     def __init__(self, name: str, files: Sequence[Path]) -> None:
         self.name = name
@@ -59,8 +59,6 @@ class Model(ABC):
     @property
     def stem(self) -> str:
         return model_stem(self.name)
-
-    # Its graphs.
 
     @property
     @abstractmethod
@@ -91,7 +89,18 @@ class Model(ABC):
         """Returns how many blocks it has, if the choice `blocks` can shorten it."""
         return None
 
-    # What to try.
+
+class _ModelRole:
+    """Something more that a model can do, by inheriting it."""
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """Returns the model or, if it lacks this role, the defaults."""
+        return model if isinstance(model, cls) else cls()
+
+
+class Alternatives(_ModelRole):
+    """Knows other graphs that the same model gives."""
 
     def remedies(self, variant: Variant) -> Iterable[Remedy | Skipped]:
         return ()
@@ -103,7 +112,11 @@ class Model(ABC):
     def headroom_cases(self, variant: Variant) -> Sequence[HeadroomCase]:
         return [HeadroomCase(variant)]
 
-    # How to say it.
+
+class Audience(_ModelRole):
+    """Knows the program that runs the model, and how to advise its users."""
+
+    routes: Sequence[Route] = ("setting", "property", "model", "release", "config", "split", "device")  # best first
 
     def program_runs_on(self, target: Target) -> bool:
         """Says whether its usual program can reach this target. If not, no advice is for that program."""

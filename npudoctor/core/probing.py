@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import Toolchain
+from npudoctor.core.target import Target, Toolchain
+from npudoctor.core.toolchain import Narrator
 from npudoctor.supervisor.child import Command
 from npudoctor.supervisor.system import python_with_stack
 
@@ -15,7 +15,7 @@ _PACKAGE = Path(__file__).parents[1]
 PROBES = next(folder for folder in (_PACKAGE / "probes", _PACKAGE.parent / "probes") if folder.is_dir())
 
 
-class PythonToolchain(Toolchain):
+class PythonToolchain(Toolchain, Narrator):
     """A toolchain whose child side is the module `PROBE_probe`, in probes/ or on the import path."""
 
     probe: str

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from npudoctor.core.setups import Batch, Setup, Target
+from npudoctor.core.installer import Installer
+from npudoctor.core.setups import Batch, Setup
+from npudoctor.core.target import Target
 from npudoctor.text import describe_changes, describe_sizes
 
 if TYPE_CHECKING:
-    from npudoctor.core.toolchain import Toolchain
     from npudoctor.graph.rewrites import Rewrite
     from npudoctor.graph.store import GraphFile
 
@@ -157,12 +158,12 @@ class SetStack(Remedy):
 
 @dataclass(frozen=True)
 class SetRelease(Remedy):
-    toolchain: Toolchain
+    target: Target  # whose toolchain it is a release of
     version: str
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {self.toolchain.package: self.version}
+        return {Installer.of(self.target).package: self.version}
 
     @property
     def route(self) -> Route:
@@ -170,14 +171,14 @@ class SetRelease(Remedy):
 
     @property
     def name(self) -> str:
-        return f"{self.toolchain.title} {self.version}"
+        return f"{self.target.toolchain.title} {self.version}"
 
     @property
     def step(self) -> str:
-        return f"use {self.name}: {self.toolchain.how_to_install(self.version)}"
+        return f"use {self.name}: {Installer.of(self.target).how_to_install(self.version)}"
 
     def apply(self, setup: Setup) -> Setup:
-        return replace(setup, target=setup.target.toolchain.at_release(setup.target, self.version))
+        return replace(setup, target=Installer.of(setup.target).at_release(setup.target, self.version))
 
 
 @dataclass(frozen=True)

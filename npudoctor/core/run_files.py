@@ -92,12 +92,12 @@ class RunFiles:
         finally:
             self.note(group(path))
 
-    def note(self, paths: Iterable[Path], models: str | None = None) -> None:
-        """Puts files on the list that were written for these `models`, or else by this run."""
+    def note(self, paths: Iterable[Path]) -> None:
+        """Puts files that this run wrote on the list."""
         with self._lock:
             for path in paths:
                 if stamp := _stamp(path):
-                    self._written[self._key(path)] = _Written(stamp, models or self._models, self._goes_with(path))
+                    self._written[self._key(path)] = _Written(stamp, self._models, self._goes_with(path))
                     self._fresh.add(self._key(path))
             self._save()
 

@@ -9,47 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from npudoctor.core.program import Program
+from npudoctor.core.target import Target
 
 if TYPE_CHECKING:
     from npudoctor.core.remedies import Rewriting
-    from npudoctor.core.toolchain import Toolchain
 
 Batch = int | Literal["dynamic"]
-Reach = Literal["compile", "simulate", "run"]
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where a model runs."""
-
-    toolchain: Toolchain
-    device: str
-    platform: str | None = None  # the chip to compile for or to simulate, in place of a device
-    provider: str | None = None
-    releases: Mapping[str, str] = field(default_factory=dict)  # by package; the rest are as installed
-    options: Mapping[str, str] = field(default_factory=dict)
-    cache: bool = False
-
-    @property
-    def label(self) -> str:
-        return self.toolchain.label(self)
-
-    @property
-    def reach(self) -> Reach:
-        return self.toolchain.reach(self)
-
-    @property
-    def infers(self) -> bool:
-        return self.reach != "compile"
-
-    @property
-    def uses_hardware(self) -> bool:
-        """Whether a trial occupies an accelerator, which a bad one can leave in need of a reset."""
-        return self.toolchain.uses_hardware(self)
-
-    def flat(self) -> dict[str, Any]:
-        where = {"device": self.device, "platform": self.platform, "runtime": self.toolchain.runtime}
-        return {**where, "provider": self.provider, **self.releases, "cache": self.cache, **self.options}
 
 
 @dataclass(frozen=True)

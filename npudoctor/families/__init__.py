@@ -1,13 +1,6 @@
-"""The registry of model families. The first that reads a file gets it."""
+"""Kinds of model. `registry` lists them; here are only their options, which `--help` needs quickly."""
 
-from npudoctor.core.family import Family
-from npudoctor.families.katago.family import KataGo
-from npudoctor.families.onnx.family import Onnx
-from npudoctor.families.openvino_ir.family import OpenVinoIr
+from npudoctor.families.katago import options as katago
 
-# ONNX has no signature to know it by, so it comes last.
-FAMILIES: list[Family] = [KataGo(), OpenVinoIr(), Onnx()]
-
-
-def register(family: Family) -> None:
-    FAMILIES.insert(0, family)
+GRAPH_OPTIONS = katago.GRAPH
+CONFIG_OPTIONS = katago.CONFIG

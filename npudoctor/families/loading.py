@@ -8,7 +8,7 @@ from typing import IO, cast
 from npudoctor.compression import gzip, zlib
 from npudoctor.core.family import Model, ModelFile
 from npudoctor.errors import InputError
-from npudoctor.families import FAMILIES
+from npudoctor.families.registry import FAMILIES
 from npudoctor.progress import Progress
 
 _GZIP = b"\x1f\x8b"

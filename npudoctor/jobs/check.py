@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from npudoctor.core.family import Model
+from npudoctor.core.family import Audience, Model
+from npudoctor.core.installer import Installer
 from npudoctor.core.options import Options
 from npudoctor.core.remedies import SetRelease
 from npudoctor.core.setups import Setup
@@ -23,7 +24,7 @@ from npudoctor.search.inquiry import Inquiry, reached_the_model
 from npudoctor.search.measuring import measure_headroom
 from npudoctor.search.releases import try_older_releases
 from npudoctor.search.steps import Goal
-from npudoctor.settings import Request, Settings
+from npudoctor.settings import Request, Settings, setup_of, validated
 from npudoctor.text import default_folder, shell_words
 
 
@@ -69,7 +70,7 @@ def check(
 
 
 def as_request(settings: Settings | Request | None) -> Request:
-    return settings if isinstance(settings, Request) else Request((settings or Settings()).checked())
+    return settings if isinstance(settings, Request) else Request(validated(settings or Settings()))
 
 
 def open_case(session: Session, source: str | Path, request: Request, inputs: str | Path | None) -> tuple[Case, Setup]:
@@ -78,7 +79,7 @@ def open_case(session: Session, source: str | Path, request: Request, inputs: st
     try:
         bench.lab.prepare(request.setup())
     except UnavailableError:  # if only the program's stack is the trouble, the check goes on without it
-        bench.lab.prepare(request.settings.setup())
+        bench.lab.prepare(setup_of(request.settings))
     model = session.load(source)
     setup = _setup_for(model, request)
     case = Case(bench, model, setup.variant, Path(inputs) if inputs else None)
@@ -103,7 +104,7 @@ def take_baseline(case: Case, setup: Setup, will_diagnose: bool) -> Baseline:
 
 def _setup_for(model: Model, request: Request) -> Setup:
     setup = request.setup()
-    program = setup.program if model.program_runs_on(setup.target) else None
+    program = setup.program if Audience.of(model).program_runs_on(setup.target) else None
     return replace(setup, variant=model.with_defaults(setup.variant), program=program)
 
 
@@ -137,7 +138,7 @@ def _compare_builds(case: Case, ours: Baseline, request: Request) -> Baseline:
         bench.evidence.add(bad)
     if bad.trial.failed and good.trial.passed:
         target = good.setup.target
-        release = SetRelease(target.toolchain, target.toolchain.release(target) or "")
+        release = SetRelease(target, Installer.of(target).release(target) or "")
         needed = Inquiry(case, bad.as_fault()).measure_control().passes_needed
         plan = case.whole(good.setup, f"Again: {release.name}")
         repeats = case.run_all(replace(plan, repeat=run) for run in range(1, needed or 0))
@@ -147,15 +148,15 @@ def _compare_builds(case: Case, ours: Baseline, request: Request) -> Baseline:
 
 
 def _after_pass(case: Case, setup: Setup, request: Request, diagnose: bool, try_versions: bool) -> None:
-    toolchain = setup.target.toolchain
+    toolchain, title = Installer.of(setup.target), setup.target.toolchain.title
     if not request.app and toolchain.is_found_in_apps and (release := toolchain.release(setup.target)):
-        program = case.model.program_nearby()
+        program = Audience.of(case.model).program_nearby()
         how = (
             f"Found {program}: add {shell_words(['--app', str(program)])}"
             if program
             else "To test that, add --app PROGRAM"
         )
-        own = f"Your own program's {toolchain.title}, which may not be this one ({toolchain.title} {release})"
+        own = f"Your own program's {title}, which may not be this one ({title} {release})"
         case.bench.remark("not_tested", f"{own}. {how}, or --try-versions.")
     if diagnose:
         if file := Handouts(case).write(setup):
@@ -171,7 +172,11 @@ def _copy_config(case: Case, request: Request) -> None:
     bench = case.bench
     ways = (way for way in workarounds(bench.evidence) if way.verified and not (way.overflows or way.model))
     lines = next((way.config for way in ways if way.config), None)
-    if lines and request.configs and (data := case.model.config_with(lines, original := request.configs[-1])):
+    if (
+        lines
+        and request.configs
+        and (data := Audience.of(case.model).config_with(lines, original := request.configs[-1]))
+    ):
         with bench.files.writing(bench.out / f"{original.stem}.npudoctor{original.suffix}") as path:
             path.write_bytes(data)
         bench.evidence.add(ConfigCopied(lines, bench.relative_path(path)))
@@ -183,6 +188,6 @@ def _after_failure(case: Case, baseline: Baseline, diagnose: bool, try_versions:
         case.bench.remark("next_steps", "Run it again without --no-diagnose, to look for the cause and a workaround.")
     elif reached_the_model(baseline.trial):
         find_causes(case, baseline.as_fault(), Goal(try_versions))
-    if not try_versions and target.toolchain.release(target):
+    if not try_versions and Installer.of(target).release(target):
         title = target.toolchain.title
         case.bench.remark("next_steps", f"--try-versions finds the {title} releases that work; it downloads them.")

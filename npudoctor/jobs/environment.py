@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec import Struct
 
 from npudoctor import toolchains
-from npudoctor.core.setups import Reach
-from npudoctor.core.toolchain import Describe, NamedTarget
+from npudoctor.core.installer import Installer
+from npudoctor.core.target import NamedTarget, Reach
+from npudoctor.core.toolchain import Describe, Inspector
 from npudoctor.host.facts import Absence, Check
 from npudoctor.host.gpus import gpu_checks
 from npudoctor.host.machine import machine_checks
@@ -27,7 +28,8 @@ def environment() -> list[Check]:
     """Returns the lines about the machine, its accelerators and the runtimes."""
     processor = ask_about_processor()
     with describing() as describe, ThreadPoolExecutor() as threads:
-        lines = threads.map(lambda toolchain: toolchain.environment(describe), toolchains.TOOLCHAINS)
+        inspectors = (toolchain for toolchain in toolchains.TOOLCHAINS if isinstance(toolchain, Inspector))
+        lines = threads.map(lambda inspector: inspector.environment(describe), inspectors)
         found = [*gpu_checks(), *(check for checks in lines for check in checks)]
     return [*machine_checks(), processor.result(), *excusing_absences(found)]
 
@@ -50,8 +52,8 @@ def targets() -> list[TargetStatus]:
 
 def _status(named: NamedTarget, describe: Describe) -> TargetStatus:
     target = named.target
-    if missing := target.toolchain.downloads(target):
+    if missing := Installer.of(target).downloads(target):
         needs: str | None = f"A download on first use: {', '.join(missing)}."
     else:
-        needs = target.toolchain.lacks(target, describe)
+        needs = Inspector.of(target).lacks(target, describe)
     return TargetStatus(named.name, named.description, target.reach, not needs, needs)

@@ -13,8 +13,10 @@ import msgspec
 
 from npudoctor import __version__
 from npudoctor.core.family import Model
+from npudoctor.core.installer import Installer
 from npudoctor.core.options import Options
 from npudoctor.core.run_files import RunFiles
+from npudoctor.core.toolchain import Inspector
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.families.loading import load_model
 from npudoctor.host.machine import machine_checks
@@ -30,7 +32,7 @@ from npudoctor.report.report import Report
 from npudoctor.search.baseline import other_batches
 from npudoctor.search.diagnosis import name_culprits
 from npudoctor.search.inquiry import reached_the_model
-from npudoctor.settings import Request, Settings, target_fields
+from npudoctor.settings import Request, Settings, changed, setup_of, target_fields, validated
 from npudoctor.supervisor.outcome import Verdict
 from npudoctor.text import model_stem
 
@@ -97,7 +99,7 @@ def _pairings(
     if models and not targets:
         with progress.task("Looking for the targets that need no download"):
             targets = [target.name for target in environment.targets() if target.usable]
-    settings = {name: Settings().changed(target_fields(name) | dict(given)).checked() for name in targets}
+    settings = {name: validated(changed(Settings(), target_fields(name) | dict(given))) for name in targets}
     distinct: list[str] = []
     for name in settings:
         if twin := next((other for other in distinct if settings[other] == settings[name]), None):
@@ -133,15 +135,15 @@ def _test(
 
 
 def _untested(pairing: _Pairing, verdict: Verdict, why: str) -> Cell:
-    model, target = pairing.model, pairing.settings.setup().target
+    model, target = pairing.model, setup_of(pairing.settings).target
     report = Report(
         command="check",
         verdict=verdict,
         failure=Failure(stage="start", kind=verdict, summary=why),
         models=[ModelFacts(model.name, model.description, model.sha256)],
-        settings=pairing.settings.setup().flat(),
-        packages=" ".join(target.toolchain.pip_packages(target)),
-        environment=[*machine_checks(), *target.toolchain.hardware(target).checks],
+        settings=setup_of(pairing.settings).flat(),
+        packages=" ".join(Installer.of(target).pip_packages(target)),
+        environment=[*machine_checks(), *Inspector.of(target).hardware(target).checks],
     )
     return cells_of(report, pairing.source)[0]
 

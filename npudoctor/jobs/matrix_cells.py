@@ -14,7 +14,7 @@ from npudoctor.report.findings import Cell, Checked, FaultFound, Measurement
 from npudoctor.report.report import Report, read_report
 from npudoctor.report.summary import DEPTHS, VERDICTS
 from npudoctor.search.placing import spell_share
-from npudoctor.settings import Settings
+from npudoctor.settings import Settings, setup_of
 from npudoctor.supervisor.outcome import Verdict
 from npudoctor.text import describe_changes, describe_sizes, shell_words, spell_value
 from npudoctor.trials.trial import DECLINED
@@ -122,7 +122,7 @@ def _command(model: str, target: str | None, settings: Mapping[str, Any], option
     place = {"target": target} if target else {key: settings[key] for key in _PLACE if settings.get(key)}
     for key, value in place.items():
         words += [f"--{key}", str(value)]
-    defaults = Settings().flat()
+    defaults = setup_of(Settings()).flat()
     given = {key: value for key, value in settings.items() if value != defaults.get(key)}
     for key, flag in _VALUE_FLAGS.items():
         if key in given:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from npudoctor.core.run_files import refuse_inputs
 from npudoctor.errors import InputError
-from npudoctor.families.katago.config_files import with_included
 from npudoctor.settings import Request
 
 _PROGRAM_SUFFIXES = (".exe", ".dll", ".so", "")
@@ -15,7 +14,7 @@ def files_of(request: Request) -> list[Path]:
     """Returns the files that a request was read from: configs with what they include, and the user's programs."""
     folders = [build.app for build in (request, request.other) if build and build.app]
     programs = [file for app in folders for file in app.iterdir() if file.suffix.lower() in _PROGRAM_SUFFIXES]
-    return [*with_included(request.configs), *filter(Path.is_file, programs)]
+    return [*request.included, *filter(Path.is_file, programs)]
 
 
 def guard_output(path: Path, inputs: Iterable[Path], suffix: str = ".onnx") -> None:

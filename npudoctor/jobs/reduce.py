@@ -16,7 +16,7 @@ from npudoctor.search.diagnosis import find_reproducer
 from npudoctor.search.evidence import Baseline
 from npudoctor.search.inquiry import reached_the_model
 from npudoctor.search.records import Reproducer
-from npudoctor.settings import Settings
+from npudoctor.settings import Settings, setup_of
 from npudoctor.text import count
 from npudoctor.toolchains.command import checker
 
@@ -41,7 +41,7 @@ def reduce(
     guard_output(path, given)
 
     def job(session: Session) -> None:
-        bench, setup = session.bench, settings.setup()
+        bench, setup = session.bench, setup_of(settings)
         if command:
             setup = replace(setup, target=checker(command))
         bench.lab.prepare(setup)

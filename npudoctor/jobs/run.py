@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npudoctor.core.options import Options
-from npudoctor.core.setups import Setup, Target
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import Target
 from npudoctor.errors import InputError
-from npudoctor.families.katago.command import KataGoCommand
+from npudoctor.families.registry import FAMILIES
 from npudoctor.host.machine import this_machine
 from npudoctor.jobs.explain import explain_text
 from npudoctor.jobs.session import Session, Show, run_session
@@ -16,6 +17,7 @@ from npudoctor.progress import Progress
 from npudoctor.report.report import Report
 from npudoctor.search.bench import Bench
 from npudoctor.search.evidence import Baseline, StageReached
+from npudoctor.settings import Configured
 from npudoctor.supervisor.conversation import Conversation, about_children
 from npudoctor.supervisor.redaction import without_secrets
 from npudoctor.text import shell_words
@@ -31,9 +33,9 @@ def run(
         raise InputError(f"There is no program {argv[0]!r} that can be run. Give its path, after `--`.")
     words = [str(Path(program).absolute()), *argv[1:]]
     setup = Setup(Target(Program(words, Path(program).name), "CPU"), stack_mb=stack_mb)
-    engine = KataGoCommand.parse(words)
-    subcommand = engine.subcommand if engine else None
-    talk = Conversation(owes_answers=subcommand == "gtp", never_waits=subcommand == "benchmark")
+    known = (family.invocation(words) for family in FAMILIES if isinstance(family, Configured))
+    engine = next(filter(None, known), None)
+    talk = Conversation(owes_answers=engine.owes_answers, never_waits=engine.never_waits) if engine else Conversation()
 
     def job(session: Session) -> None:
         bench, plan = session.bench, Plan(None, setup, "The program", whole=True, conversation=talk)
@@ -50,7 +52,7 @@ def run(
         if trial.verdict == "crash" and options.dumps and not can_rerun(plan, trial):
             bench.remark("not_tested", "A dump: it needs a second run, and the first was too long to repeat.")
         if engine:
-            bench.remark("next_steps", f"To test this net and config: {shell_words(engine.check_command())}")
+            bench.remark("next_steps", f"To test this net and config: {shell_words(engine.check)}")
 
     return run_session("run", out, [*map(Path, words)], options, progress, show, job)
 

@@ -11,9 +11,11 @@ import msgspec
 
 from npudoctor import __version__
 from npudoctor.core.family import Model
+from npudoctor.core.installer import Installer
 from npudoctor.core.options import Options
 from npudoctor.core.run_files import RunFiles
 from npudoctor.core.setups import Setup
+from npudoctor.core.toolchain import Inspector
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.families.loading import load_model
 from npudoctor.graph.store import Store
@@ -32,7 +34,6 @@ from npudoctor.report.folder_lock import locked
 from npudoctor.report.report import Report
 from npudoctor.search.bench import Bench
 from npudoctor.search.evidence import Baseline, Evidence, Loaded, Requested, Tallied
-from npudoctor.settings import with_every_field
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.toolchains.witnesses import WITNESSES
 from npudoctor.trials.journal import Journal
@@ -69,7 +70,7 @@ class Session:
         bench, target, limits = self.bench, setup.target, self._options
         bench.evidence.add(Requested(setup))
         models = [(found.model.name, found.model.sha256) for found in bench.evidence.of(Loaded)]
-        stack = target.toolchain.pip_packages(target), target.toolchain.hardware(target).driver
+        stack = Installer.of(target).pip_packages(target), Inspector.of(target).hardware(target).driver
         # A larger budget or reset cap changes no trial's result.
         judging = limits.timeout, limits.idle, limits.memory_mb, limits.tolerance
         same = [__version__, self._command, models, setup.flat(), stack, judging, identity]
@@ -136,7 +137,7 @@ class Session:
         subject = evidence.last(Baseline) or evidence.last(Requested)
         assert subject
         target = subject.setup.target
-        hardware = target.toolchain.hardware(target)
+        hardware = Inspector.of(target).hardware(target)
         around = Surroundings(
             tool=f"npudoctor {__version__}",
             command=self._command,
@@ -145,8 +146,7 @@ class Session:
             environment=[*machine_checks(), *hardware.checks],
             variables=relevant_variables(hardware),
             events=self._events(hardware, target.uses_hardware),
-            packages=target.toolchain.pip_packages(target),
-            complete=with_every_field,
+            packages=Installer.of(target).pip_packages(target),
             strict=self._options.strict,
             interrupted=interrupted,
             bug=bug,

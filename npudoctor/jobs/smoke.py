@@ -24,7 +24,7 @@ from npudoctor.search.case import Case
 from npudoctor.search.diagnosis import find_reproducer
 from npudoctor.search.evidence import Baseline, Tallied
 from npudoctor.search.inquiry import reached_the_model
-from npudoctor.settings import Settings, with_implied_fields
+from npudoctor.settings import Settings, changed, setup_of, validated, with_implied_fields
 from npudoctor.text import describe_changes
 from npudoctor.trials.trial import BRIEF_TIMING
 
@@ -50,7 +50,7 @@ def smoke(
     def job(session: Session) -> None:
         bench = session.bench
         models = {source: session.load(source) for source in dict.fromkeys(entry.source for entry in entries)}
-        session.begin(entries[0].settings.setup(), entries)
+        session.begin(setup_of(entries[0].settings), entries)
         runs: list[tuple[Case, Baseline]] = []
         try:
             for entry in entries:
@@ -82,7 +82,7 @@ def _entries(sources: Sequence[str], given: dict[str, Any]) -> list[SmokeCase]:
         if source.lower().endswith(".toml"):
             cases += read_cases(Path(source), given)
         else:
-            cases.append(SmokeCase(Path(source).name, source, Settings().changed(given).checked(), {}))
+            cases.append(SmokeCase(Path(source).name, source, validated(changed(Settings(), given)), {}))
     names = [case.name for case in cases]
     for case in cases:  # a baseline is matched by name
         if names.count(case.name) > 1:
@@ -91,7 +91,7 @@ def _entries(sources: Sequence[str], given: dict[str, Any]) -> list[SmokeCase]:
 
 
 def _measure(bench: Bench, model: Model, entry: SmokeCase) -> tuple[Case, Baseline]:
-    setup = entry.settings.setup()
+    setup = setup_of(entry.settings)
     case = Case(bench, model, setup.variant)
     require_readable(case, setup)
     timing = BRIEF_TIMING if setup.target.reach == "run" else None

@@ -9,7 +9,7 @@ import msgspec
 
 from npudoctor.core.setups import Batch
 from npudoctor.errors import InputError
-from npudoctor.settings import Settings, target_fields
+from npudoctor.settings import Settings, changed, target_fields, validated
 from npudoctor.text import decode, read_bytes
 
 MAX_MB = 1
@@ -76,6 +76,6 @@ def read_cases(path: Path, given: dict[str, Any]) -> list[SmokeCase]:
     cases = []
     for entry in file.model:
         source = entry.path if re.match("katago:|builtin:", entry.path, re.I) else str(path.parent / entry.path)
-        settings = Settings().changed(file.settings.changes() | given | entry.changes()).checked()
+        settings = validated(changed(Settings(), file.settings.changes() | given | entry.changes()))
         cases.append(SmokeCase(entry.name or Path(entry.path).name, source, settings, entry.changes(), entry.expect))
     return cases

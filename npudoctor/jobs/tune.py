@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from npudoctor.core.family import Alternatives, Audience
 from npudoctor.core.options import Options
 from npudoctor.core.setups import Variant
 from npudoctor.errors import InputError
@@ -21,7 +22,7 @@ from npudoctor.search.bench import Bench
 from npudoctor.search.case import Case
 from npudoctor.search.evidence import Baseline, Tallied
 from npudoctor.search.measuring import measure_headroom
-from npudoctor.settings import Settings
+from npudoctor.settings import Settings, changed, setup_of, uses_openvino
 from npudoctor.text import describe_changes
 from npudoctor.trials.trial import Plan
 
@@ -55,7 +56,7 @@ def tune(
     read: Sequence[Path] = (),
 ) -> Report:
     """With no `devices`, tries each that is there. `read`: the files that the settings came from."""
-    setup = settings.setup()
+    setup = setup_of(settings)
     if setup.target.reach != "run":
         raise InputError(
             f"tune needs a real device to time, so it cannot use {setup.target.label}. Choose another --target."
@@ -78,7 +79,7 @@ def tune(
             _judge(bench, [cell for cells in groups.values() for cell in cells])
             winners = [_recommend(bench, cells) for cells in groups.values()]
         for case, run, _ in filter(None, winners):
-            cases_of_headroom = case.model.headroom_cases(run.setup.variant)
+            cases_of_headroom = Alternatives.of(case.model).headroom_cases(run.setup.variant)
             if any(entry.guard and not run.setup.variant.choices[entry.guard] for entry in cases_of_headroom):
                 measure_headroom(case, run.setup.variant)
 
@@ -86,7 +87,7 @@ def tune(
 
 
 def _measure(case: Case, original: Case, grid: _Grid) -> Iterator[_Cell]:
-    settings, plain = grid.settings, grid.settings.setup().variant
+    settings, plain = grid.settings, setup_of(grid.settings).variant
 
     def timed(plan: Plan) -> Plan:
         truth = original.graph(replace(plan.setup.variant, choices=plain.choices))
@@ -95,8 +96,8 @@ def _measure(case: Case, original: Case, grid: _Grid) -> Iterator[_Cell]:
     for device in grid.devices or _DEVICES:
         for choices in _choices(case, plain, grid.batches):
             shown: dict[str, Any] = {"device": device, **choices}
-            own_device = settings.uses_openvino or device == settings.device  # another provider has only one
-            setup = settings.changed(shown | ({} if own_device else {"provider": None})).setup()
+            own_device = uses_openvino(settings) or device == settings.device  # another provider has only one
+            setup = setup_of(changed(settings, shown | ({} if own_device else {"provider": None})))
             if case.model.is_authored:  # an NPU needs static shapes, and the others gain by them
                 case.choose_sizes(setup.variant)
                 setup = setup.with_variant(shapes=case.shapes(case.graph(setup.variant)))
@@ -112,7 +113,7 @@ def _measure(case: Case, original: Case, grid: _Grid) -> Iterator[_Cell]:
 
 def _choices(case: Case, variant: Variant, batches: Sequence[int]) -> list[dict[str, Any]]:
     """Only the settings that change this model's graph, with the user's own first."""
-    axes = dict(case.model.tuning(variant))
+    axes = dict(Alternatives.of(case.model).tuning(variant))
     if case.model.takes_any_batch() and not variant.shapes:
         axes["batch"] = list(dict.fromkeys(batches))
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
@@ -153,8 +154,8 @@ def _recommend(bench: Bench, cells: Sequence[_Cell]) -> _Cell | None:
     if others:
         named = (f"{row.name + ' ' if row.name != best.name else ''}{describe_changes(row.settings)}" for row in others)
         bench.remark("advice", f"It ties, within the noise, with: {'; '.join(named)}.")
-    if winner.case.model.program_runs_on(winner.run.setup.target):
-        lines, caveats = winner.case.model.tuned_config(best.settings)
+    if Audience.of(winner.case.model).program_runs_on(winner.run.setup.target):
+        lines, caveats = Audience.of(winner.case.model).tuned_config(best.settings)
         bench.remark("advice", *lines)
         bench.remark("not_tested", *caveats)
     return winner

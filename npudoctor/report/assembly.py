@@ -1,12 +1,13 @@
 """Builds the report, once, from the evidence. Nothing here runs a trial or changes anything."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
 import msgspec
 
 from npudoctor.core.remedies import FixShapes, Remedies
+from npudoctor.core.toolchain import Narrator
 from npudoctor.graph.placement import Stretch, stretches
 from npudoctor.host.event_parsing import Event
 from npudoctor.host.facts import Check
@@ -36,7 +37,6 @@ class Surroundings:
     variables: Mapping[str, str]
     events: Sequence[Event]
     packages: Sequence[str]
-    complete: Callable[[Mapping[str, Any]], dict[str, Any]]  # gives flat settings each released field
     strict: bool = False
     interrupted: bool = False
     bug: str | None = None
@@ -76,11 +76,11 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
         interrupted=around.interrupted or bool(around.bug),
         bug=around.bug,
         models=[ModelFacts(f.model.name, f.model.description, f.model.sha256) for f in evidence.of(seen.Loaded)],
-        settings=around.complete(subject.setup.flat()) if subject and evidence.of(seen.Loaded) else {},
+        settings=subject.setup.flat() if subject and evidence.of(seen.Loaded) else {},
         packages=" ".join(around.packages),
-        issue_form=list(subject.setup.target.toolchain.issue_form) if subject else [],
+        issue_form=list(Narrator.of(subject.setup.target).issue_form) if subject else [],
         measurements=rows,
-        trials=[msgspec.structs.replace(trial, settings=around.complete(trial.settings)) for trial in around.trials],
+        trials=list(around.trials),
         environment=list(around.environment),
         variables=dict(around.variables),
         events=list(around.events),
@@ -160,7 +160,7 @@ def ran_on(evidence: Evidence) -> dict[str, str]:
     if tallied and tallied.label:
         facts["target"] = tallied.label
     for first in [baseline] if baseline else evidence.of(seen.FirstTrial):
-        facts |= first.setup.target.toolchain.ran_on(first.setup.target, first.trial)
+        facts |= Narrator.of(first.setup.target).ran_on(first.setup.target, first.trial)
     return facts
 
 

@@ -1,6 +1,5 @@
 """The output folder: claimed without harm to what is in it, and filled with the report's views."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from npudoctor.report import markdown
 from npudoctor.report.bundle import write_bundle
 from npudoctor.report.page import page
 from npudoctor.report.privacy import Scrubber, secrets_of, without_secrets
-from npudoctor.report.report import Report, read_report
+from npudoctor.report.report import Report
 from npudoctor.supervisor.redaction import Secrets
 from npudoctor.trials.journal import FILE as JOURNAL
 from npudoctor.trials.journal import is_journal
@@ -25,14 +24,11 @@ MATRIX = "matrix.md"
 _MATRIX_VIEWS = ("report.json", "report.html", MATRIX)
 _RESERVED = (JOURNAL, *_VIEWS, LIST, "trials", "dumps")  # ours wherever the journal is
 _REPRODUCER = re.compile(r"reproducer(-\d+)?(\.passing)?\.(onnx|onnx\.data|xml|bin|inputs\.npz|expected\.npz)")
-_UNLISTED = ("reproducer.*", "*.repaired.onnx*", "*.static.onnx*", "dumps/*")  # what release 0.1 wrote
 
 
 def claim(out: Path, files: RunFiles) -> None:
     """Refuses a folder in which we would overwrite an input, or anything but our own earlier output."""
     is_ours = is_journal(out / JOURNAL)
-    if is_ours and not (out / LIST).exists():
-        _list_older_output(out, files)
     for path in [*(out / name for name in _RESERVED), *out.glob("trials/*.log")]:
         if files.is_named(path):
             raise InputError(f"{path} is a part of the report. Choose another name, or another folder with --out.")
@@ -57,14 +53,6 @@ def write_matrix(out: Path, files: RunFiles, report: Report) -> None:
     for name, data in zip(_MATRIX_VIEWS, views, strict=True):
         (out / name).write_bytes(data)
         files.note([out / name])
-
-
-def _list_older_output(out: Path, files: RunFiles) -> None:
-    """Release 0.1 kept no list. It refused a folder that held such names, so those from before its end are its own."""
-    ended, models = (out / JOURNAL).stat().st_mtime, None
-    with contextlib.suppress(InputError):
-        models = _spelled((model.name, model.sha256) for model in read_report(out / "report.json").models)
-    files.note((path for name in _UNLISTED for path in out.glob(name) if path.lstat().st_mtime <= ended), models)
 
 
 def _spelled(models: Models) -> str:

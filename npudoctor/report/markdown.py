@@ -2,7 +2,7 @@
 
 import re
 
-from npudoctor.core.toolchain import IssueField, Toolchain
+from npudoctor.core.toolchain import IssueField, Narrator
 from npudoctor.report import summary
 from npudoctor.report.report import Report
 from npudoctor.text import describe_changes, printable
@@ -56,9 +56,7 @@ def issue(report: Report) -> str:
         f"- [{'x' if attached else ' '}] A reproducer is attached (bundle.zip).",
     }
     title = f"{summary.headline(report)}: {failure.summary[:150]}" if failure else summary.headline(report)
-    body = "\n\n".join(
-        f"### {name}\n\n{fields[key].strip()}" for name, key in report.issue_form or Toolchain.issue_form
-    )
+    body = "\n\n".join(f"### {name}\n\n{fields[key].strip()}" for name, key in report.issue_form or Narrator.issue_form)
     return f"# [Bug]: {escape(title)}\n\n{body}\n\nWritten by {escape(report.tool)}.\n"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from npudoctor.core.setups import Setup
+from npudoctor.core.toolchain import Adviser
 from npudoctor.errors import InputError
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import label, optional_inputs
@@ -75,7 +76,7 @@ def first_trial(
         return run_with_head_start(case, plan, diagnosis)
 
     trial = run(setup)
-    if not trial.passed and may_stand_in and (stand_in := setup.target.toolchain.stand_in(setup.target, trial)):
+    if not trial.passed and may_stand_in and (stand_in := Adviser.of(setup.target).stand_in(setup.target, trial)):
         other, warning = stand_in
         case.bench.remark("warnings", warning)
         setup = replace(setup, target=other)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from npudoctor.core.remedies import Remedies, SetBatch, SetOption, SetStack
-from npudoctor.core.toolchain import Optimizer
+from npudoctor.core.toolchain import Adviser, Optimizer
 from npudoctor.search.candidates import LARGEST_STACK_MB
 from npudoctor.search.evidence import Limit, OptimizersFound, Tried
 from npudoctor.search.minimize import smallest_failing
@@ -16,7 +16,7 @@ _MOST_OPTIMIZERS = 3
 def sharpened(prover: Prover, proved: Sequence[Tried]) -> list[Remedies]:
     """Returns milder forms of the remedies that passed. They have yet to be proved."""
     setup, milder = prover.inquiry.fault.setup, list[Remedies]()
-    optimizer = setup.target.toolchain.optimizer(setup.target)
+    optimizer = Adviser.of(setup.target).optimizer(setup.target)
     for remedy in (tried.remedies[0] for tried in proved if tried.result == "passes" and len(tried.remedies) == 1):
         if isinstance(remedy, SetStack):
             milder += _smallest_stack(prover)

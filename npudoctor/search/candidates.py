@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from npudoctor.core.family import Alternatives, Audience
+from npudoctor.core.installer import Installer
 from npudoctor.core.remedies import (
     BypassCache,
     FixShapes,
@@ -18,7 +20,8 @@ from npudoctor.core.remedies import (
     SetStack,
     Skipped,
 )
-from npudoctor.core.setups import Target
+from npudoctor.core.target import Target
+from npudoctor.core.toolchain import Adviser, Narrator
 from npudoctor.explain.catalogs import read_catalogs
 from npudoctor.explain.matching import recognise
 from npudoctor.graph.sizes import has_open_batch, open_dimensions, required_sizes
@@ -35,14 +38,14 @@ def single_remedies(case: Case, fault: Fault, may_download: bool) -> Iterator[Re
     """Yields every remedy but the rewrites, and the reason for each that cannot apply."""
     target = fault.setup.target
     suggested = itertools.chain(
-        case.model.remedies(fault.setup.variant),
+        Alternatives.of(case.model).remedies(fault.setup.variant),
         _sizes(case, fault),
         (SetOption(key, None) for key in target.options),
-        target.toolchain.remedies(target, fault.trial, may_download),
+        Adviser.of(target).remedies(target, fault.trial, may_download),
         _general(fault),
     )
     for entry in suggested:
-        if isinstance(entry, Skipped) or not fault.setup.program or case.model.can_use(entry):
+        if isinstance(entry, Skipped) or not fault.setup.program or Audience.of(case.model).can_use(entry):
             yield entry
         else:
             yield replace(entry, informs=True)
@@ -69,10 +72,10 @@ def each_left_open(case: Case, fault: Fault, static: FixShapes) -> Iterator[FixS
 
 def installed_release(target: Target) -> SetRelease | None:
     """Returns the release at hand, if the user asked for an older one."""
-    toolchain = target.toolchain
+    toolchain = Installer.of(target)
     asked, installed = toolchain.release(target), toolchain.release(replace(target, releases={}))
     if asked and installed and Version(asked) < Version(installed):
-        return SetRelease(toolchain, installed)
+        return SetRelease(target, installed)
     return None
 
 
@@ -93,7 +96,7 @@ def is_about_the_graph(fault: Fault) -> bool:
     if fault.trial.stage == "read":
         return True
     said = "\n".join([*fault.trial.lines, fault.trial.reason])
-    matches = recognise(said, read_catalogs(fault.setup.target.toolchain.folders))
+    matches = recognise(said, read_catalogs(Narrator.of(fault.setup.target).folders))
     return any(match.kind in _ABOUT_THE_GRAPH and not match.is_guess for match in matches[:1])
 
 
@@ -114,7 +117,7 @@ def _sizes(case: Case, fault: Fault) -> Iterator[Remedy]:
 
 def _general(fault: Fault) -> Iterator[Remedy | Skipped]:
     target = fault.setup.target
-    if optimizer := target.toolchain.optimizer(target):
+    if optimizer := Adviser.of(target).optimizer(target):
         yield optimizer.off
     if target.cache:
         yield BypassCache()

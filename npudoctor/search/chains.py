@@ -8,7 +8,8 @@ from pathlib import Path
 from threading import Event
 
 from npudoctor.core.probing import PROBES
-from npudoctor.core.setups import Setup, Target, Variant
+from npudoctor.core.setups import Setup, Variant
+from npudoctor.core.target import Target
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.queries import fed_inputs, is_static
 from npudoctor.graph.sizes import open_dimensions, shapes_for

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from npudoctor.core.remedies import Remedies, Rewriting, applied
 from npudoctor.core.setups import Setup
+from npudoctor.core.toolchain import Adviser
 from npudoctor.graph.store import GraphFile
 from npudoctor.search import narrowing
 from npudoctor.search.case import Case
@@ -150,7 +151,7 @@ class Inquiry:
 
     def _without_device(self, start: GraphFile) -> Oracle | None:
         setup = self.fault.setup
-        if not (target := setup.target.toolchain.without_device(setup.target, self.fault.trial)):
+        if not (target := Adviser.of(setup.target).without_device(setup.target, self.fault.trial)):
             return None
         spared = replace(self.oracle, setup=replace(setup, target=target))
         return spared if spared.first_failing([start]) is not None else None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from npudoctor.core.family import HeadroomCase
+from npudoctor.core.family import Alternatives, HeadroomCase
 from npudoctor.core.remedies import name_of
 from npudoctor.core.setups import Variant
 from npudoctor.graph.arrays import Feed
@@ -20,7 +20,7 @@ def measure_headroom(case: Case, variant: Variant) -> None:
     if (kind := case.graph(variant).format) is not ONNX:
         case.bench.remark("not_tested", f"FP16 headroom: it is measured only in ONNX graphs, not in {kind.name}.")
         return
-    for entry in case.model.headroom_cases(variant):
+    for entry in Alternatives.of(case.model).headroom_cases(variant):
         in_use = not entry.guard or variant.choices.get(entry.guard) == entry.guarded
         if not _measure(case, entry, in_use):
             case.bench.remark("not_tested", "FP16 headroom: the model could not be run on the CPU.")
@@ -32,7 +32,7 @@ def measure_headroom_with(case: Case, cure: Cure) -> None:
     variant = cure.setup.variant
     if case.graph(variant).format is not ONNX:
         return
-    for entry in case.model.headroom_cases(variant):
+    for entry in Alternatives.of(case.model).headroom_cases(variant):
         if not entry.guard or variant.choices.get(entry.guard) == entry.guarded:
             _measure(case, entry, True, cure)
 

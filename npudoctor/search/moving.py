@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from npudoctor.core.remedies import LeaveToCpu, Remedies, Rewriting, applied, name_of
 from npudoctor.core.setups import Setup
+from npudoctor.core.toolchain import Adviser
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.placement import Placement
 from npudoctor.graph.rewrites import candidates
@@ -61,7 +62,7 @@ def move_more_onto_target(case: Case, setup: Setup, passed: Trial, handouts: Han
 def culprits_to_cpu(inquiry: Inquiry) -> Iterator[LeaveToCpu]:
     """Yields, for each operator of the cut, the remedy that leaves every node like it to the CPU."""
     setup, cut = inquiry.fault.setup, inquiry.cut
-    key = setup.target.toolchain.leave_to_cpu(setup.target)
+    key = Adviser.of(setup.target).leave_to_cpu(setup.target)
     if not (key and cut and cut.nodes <= _MOST_CULPRITS):
         return
     model, pattern = inquiry.case.graph(setup.variant).model, cut.model

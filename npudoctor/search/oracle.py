@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable
 from dataclasses import dataclass, replace
 
 from npudoctor.core.setups import Setup
-from npudoctor.core.toolchain import DEVICE_STAGES
+from npudoctor.core.target import DEVICE_STAGES
 from npudoctor.graph.store import GraphFile
 from npudoctor.search.case import Case
 from npudoctor.text import count

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 
 from packaging.version import Version
 
+from npudoctor.core.installer import Installer
 from npudoctor.core.remedies import SetRelease
-from npudoctor.core.setups import Setup, Target
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import Target
 from npudoctor.errors import UnavailableError
 from npudoctor.search.bench import Bench
 from npudoctor.search.case import Case
@@ -89,18 +91,18 @@ def try_older_releases(case: Case, setup: Setup) -> None:
             )
             bench.remark(
                 "next_steps",
-                f"To diagnose that, run again with --release {remedy.toolchain.package}=={remedy.version}.",
+                f"To diagnose that, run again with --release {Installer.of(target).package}=={remedy.version}.",
             )
     bench.evidence.add(ReleasesTried(Releases(title=target.toolchain.title, tried=tried)))
 
 
 def _around(bench: Bench, target: Target) -> tuple[str | None, list[str], list[str]]:
     """The present release, the older ones and the newer ones, each nearest first."""
-    if not (current := target.toolchain.release(target)):
+    if not (current := Installer.of(target).release(target)):
         bench.remark("not_tested", f"Other releases: the release of {target.toolchain.title} here is not known.")
         return None, [], []
     try:
-        names, here = target.toolchain.published_releases(target), Version(current)
+        names, here = Installer.of(target).published_releases(target), Version(current)
     except UnavailableError as error:
         bench.remark("not_tested", f"Other releases: {error}")
         return current, [], []
@@ -108,4 +110,4 @@ def _around(bench: Bench, target: Target) -> tuple[str | None, list[str], list[s
 
 
 def _to(target: Target, version: str) -> SetRelease:
-    return SetRelease(target.toolchain, version)
+    return SetRelease(target, version)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from npudoctor.core.probing import PROBES
+from npudoctor.core.toolchain import Narrator
 from npudoctor.graph.queries import dims, label, reads, spell_shape, strip_remarks, weight_count
 from npudoctor.graph.store import GraphFile
 from npudoctor.graph.writer import write_model
@@ -67,7 +68,7 @@ class ReproducerFiles:
 
     def _job(self, result: Reduction) -> dict[str, Any]:
         target, failure = self._fault.setup.target, self._fault.trial
-        if not (probe := target.toolchain.probe_name(target)):
+        if not (probe := Narrator.of(target).probe_name(target)):
             return {}
         runs = [trial for trial in self._bench.lab.trials if trial.nodes == result.graph.nodes]
         last = next((trial for trial in reversed(runs) if self._oracle.matches(trial)), failure)

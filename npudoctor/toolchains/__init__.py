@@ -1,6 +1,6 @@
 """The registry of toolchains. The first that claims a runtime and a provider gets them."""
 
-from npudoctor.core.toolchain import NamedTarget, Toolchain
+from npudoctor.core.target import NamedTarget, Toolchain
 from npudoctor.errors import InputError
 from npudoctor.toolchains.browser.toolchain import BROWSER
 from npudoctor.toolchains.onnxruntime.named import NAMED_PROVIDERS

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from npudoctor.core.setups import Reach, Target
-from npudoctor.core.toolchain import Toolchain
+from npudoctor.core.target import Reach, Target, Toolchain
 from npudoctor.supervisor.child import Command
 
 

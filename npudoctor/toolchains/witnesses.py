@@ -1,8 +1,7 @@
 """The runtimes that give reference outputs, in the order in which they are asked. They share no code."""
 
 from npudoctor.core.probing import PythonToolchain
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import WitnessTarget
+from npudoctor.core.target import Target, WitnessTarget
 from npudoctor.toolchains.onnxruntime.providers import CPU_PROVIDER
 from npudoctor.toolchains.onnxruntime.toolchain import ONNX_RUNTIME, OPTIMIZATION_LEVEL
 from npudoctor.toolchains.openvino.toolchain import OPENVINO

@@ -7,7 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
 
-from npudoctor.core.setups import Setup, Target
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import Target
 from npudoctor.core.toolchain import Describe
 from npudoctor.progress import Progress
 from npudoctor.supervisor.outcome import Outcome

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import msgspec
 
-from npudoctor.core.setups import Target
+from npudoctor.core.target import Target
+from npudoctor.core.toolchain import Inspector
 from npudoctor.errors import UnavailableError
 from npudoctor.graph.trivial import OPERATORS
 from npudoctor.progress import Progress
@@ -98,5 +99,5 @@ def _device(target: Target) -> bytes:
 def _dead(target: Target, verb: str) -> str:
     return (
         f"The {target.device} {verb} even a tiny model, so nothing more that it says can be believed. "
-        f"{target.toolchain.hardware(target).recovery}, then run the same command to go on."
+        f"{Inspector.of(target).hardware(target).recovery}, then run the same command to go on."
     )

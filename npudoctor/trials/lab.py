@@ -13,7 +13,8 @@ from pathlib import Path
 import msgspec
 
 from npudoctor.core.options import Options
-from npudoctor.core.setups import Setup, Target
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import Target
 from npudoctor.errors import UnavailableError
 from npudoctor.graph.store import Store
 from npudoctor.graph.trivial import FEED, trivial_model

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from npudoctor.core import packages
-from npudoctor.core.setups import Setup, Target
+from npudoctor.core.installer import Installer
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import Target
 from npudoctor.errors import UnavailableError
 from npudoctor.progress import Progress
 from npudoctor.supervisor.child import Child, Command
@@ -45,10 +47,10 @@ class ProbePool:
 
     def command(self, setup: Setup) -> Command:
         """Returns how to start the probe, after fetching the packages that it needs."""
-        target, toolchain = setup.target, setup.target.toolchain
-        if (licence := toolchain.licence(target)) and toolchain.downloads(target):
+        target, installer = setup.target, Installer.of(setup.target)
+        if (licence := installer.licence(target)) and installer.downloads(target):
             packages.require_consent(licence, self._accepts_licences, self._progress)
-        return toolchain.command(target, toolchain.fetch(target, self._progress), setup.stack_mb)
+        return target.toolchain.command(target, installer.fetch(target, self._progress), setup.stack_mb)
 
     def prepare(self, setup: Setup) -> None:
         """Makes sure that an unused probe is on its way."""

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from npudoctor.core.setups import Setup, Target
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import Target
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.placement import Placement, Stretch
 from npudoctor.graph.store import GraphFile

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from npudoctor.core.setups import Setup
-from npudoctor.core.toolchain import WitnessTarget
+from npudoctor.core.target import WitnessTarget
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.store import GraphFile
 from npudoctor.supervisor.outcome import Outcome

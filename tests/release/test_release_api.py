@@ -12,6 +12,7 @@ from support import ROOT, linux_only
 
 import npudoctor
 from npudoctor import InputError, Options, Progress, Report, Settings, UnavailableError, check, read_report
+from npudoctor.settings import validated
 
 GRAPH = {"board": (9, 13), "masked": True, "scale8": False, "nhwc": False, "blocks": 2, "batch": 4}
 GRAPH |= {"shapes": {"x": (4, 4)}}
@@ -62,34 +63,6 @@ def test_the_fields_of_settings():
         Settings().device = "CPU"
 
 
-def test_the_properties_of_settings():
-    npu, cpu, offline = Settings(), Settings(device="CPU"), Settings(platform="4000")
-    cuda = Settings(device="GPU", runtime="onnxruntime", provider="CUDAExecutionProvider")
-    assert [settings.offline for settings in (npu, cpu, offline, cuda)] == [False, False, True, False]
-    assert [settings.uses_hardware for settings in (npu, cpu, offline, cuda)] == [True, False, False, True]
-    assert npu.uses_openvino and Settings(runtime="onnxruntime").uses_openvino and not cuda.uses_openvino
-    assert (npu.target, cpu.target, cuda.target) == ("NPU", "CPU", "CUDAExecutionProvider")
-    assert "Lunar Lake" in offline.target
-
-
-def test_settings_are_changed_and_flattened_with_properties_under_their_own_names():
-    changed = Settings().changed({"batch": 4, "NPU_TILES": "1"})
-    assert changed == Settings(batch=4, properties={"NPU_TILES": "1"})
-    assert changed.changed({"NPU_TILES": None}) == Settings(batch=4)
-    assert holds(changed.flat(), DEFAULT_SETTINGS | {"batch": 4, "NPU_TILES": "1"})
-
-
-def test_settings_are_taken_apart():
-    settings = Settings(**WHERE, **GRAPH)
-    reference = settings.on_cpu_reference()
-    assert settings.without_graph() == Settings(**WHERE)
-    assert (reference.device, reference.runtime, reference.provider) == ("CPU", "onnxruntime", "CPUExecutionProvider")
-    assert {name: getattr(reference, name) for name in GRAPH} == GRAPH and not reference.offline
-    where = {name: WHERE[name] for name in ("device", "platform", "provider", "properties")}
-    assert holds(settings.request("folder"), where | {"cache": "folder"})
-    assert Settings().request("folder")["cache"] is None
-
-
 @pytest.mark.parametrize(
     ("name", "code"),
     [
@@ -98,7 +71,7 @@ def test_settings_are_taken_apart():
     ],
 )
 def test_checked_settings_have_the_usual_spelling(name, code):
-    checked = Settings(device="npu", platform=name, openvino="2026.2").checked()
+    checked = validated(Settings(device="npu", platform=name, openvino="2026.2"))
     assert (checked.device, checked.platform, checked.openvino) == ("NPU", code, "2026.2.0")
 
 
@@ -113,7 +86,7 @@ def test_checked_settings_have_the_usual_spelling(name, code):
 )
 def test_settings_that_cannot_be_meant_are_refused(fields):
     with pytest.raises(InputError):
-        Settings(**fields).checked()
+        validated(Settings(**fields))
 
 
 def test_the_default_progress_is_silent_and_declines(capsys):

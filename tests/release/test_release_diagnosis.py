@@ -9,7 +9,7 @@ from datetime import datetime
 
 import onnx
 import pytest
-from release_support import DEFAULT_SETTINGS, EXPLANATION, NEWER, OLDER, RELEASE, SCRIPTED, Desk, assert_shape, holds
+from release_support import EXPLANATION, NEWER, OLDER, RELEASE, SCRIPTED, Desk, assert_shape, holds
 from support import linux_only
 
 pytestmark = [linux_only, pytest.mark.xdist_group("release-diagnosis")]
@@ -31,7 +31,7 @@ def test_the_report_says_what_ran(desk):
     report = desk.report(OUT)
     assert (report["command"], report["interrupted"]) == ("check", False) and report["tool"].startswith("npudoctor ")
     assert datetime.fromisoformat(report["created"]).tzinfo and report["environment"]
-    assert holds(report["settings"], DEFAULT_SETTINGS | {"openvino": RELEASE, "batch": 1})
+    assert holds(report["settings"], {"device": "NPU", "runtime": "openvino", "openvino": RELEASE, "batch": 1})
     sha256 = hashlib.sha256((desk.folder / "m.onnx").read_bytes()).hexdigest()
     assert holds(report["models"], [{"name": "m.onnx", "sha256": sha256}])
     assert f"openvino=={RELEASE}" in report["packages"].split() and RELEASE in report["ran_on"]["openvino"]

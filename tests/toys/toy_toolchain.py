@@ -1,8 +1,8 @@
 """A whole toolchain. Its probe is a shell script, whose compiler cannot take Softplus unless it is careful."""
 
 from npudoctor.core.remedies import SetOption
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import NamedTarget, Toolchain
+from npudoctor.core.target import NamedTarget, Target, Toolchain
+from npudoctor.core.toolchain import Adviser
 from npudoctor.supervisor.child import Command
 
 PROBE = r"""
@@ -21,7 +21,7 @@ done
 """
 
 
-class Toy(Toolchain):
+class Toy(Toolchain, Adviser):
     runtime = "toy"
     title = "Toy"
 

@@ -8,7 +8,8 @@ from typing import Any
 from npudoctor.core.family import Advice
 from npudoctor.core.program import Program
 from npudoctor.core.remedies import MoveTo, Remedies, Remedy, SetBatch, SetOption, SetRelease, settings_of
-from npudoctor.core.setups import Setup, Target
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import Target
 from npudoctor.families.katago import builds
 from npudoctor.families.katago.config_copy import DELETE
 from npudoctor.families.katago.emitter import Choices

@@ -8,26 +8,31 @@ from typing import Any
 
 import onnx_ir as ir
 
-from npudoctor.core.family import Advice, Family, HeadroomCase, Model, ModelFile
+from npudoctor.core.family import Advice, Alternatives, Audience, Family, HeadroomCase, Model, ModelFile
 from npudoctor.core.remedies import Choose, Remedies, Remedy, SetBatch, Skipped
-from npudoctor.core.setups import Setup, Target, Variant
+from npudoctor.core.setups import Setup, Variant
+from npudoctor.core.target import Target
 from npudoctor.errors import InputError
 from npudoctor.families.graph_model import GraphModel
 from npudoctor.families.katago import advice, builtin, config_copy
+from npudoctor.families.katago.command import KataGoCommand
+from npudoctor.families.katago.config_files import with_included
 from npudoctor.families.katago.domain import GoDomain, is_go_net
 from npudoctor.families.katago.emitter import Choices, emit
 from npudoctor.families.katago.folding import fold_scales
 from npudoctor.families.katago.net import Net
 from npudoctor.families.katago.program import nearby_katago
 from npudoctor.families.katago.reader import NEWEST_VERSION, NewerFormatError, Reader
+from npudoctor.families.katago.request import resolve
 from npudoctor.families.katago.tokens import FormatError, Tokens
+from npudoctor.settings import Configured, Invocation, Request
 from npudoctor.text import count
 
 _HEADER = re.compile(rb"(\xef\xbb\xbf)?\s*[!-~]+\s+-?\d+(\s|$)")
 _BOARD_INPUTS = ("InputSpatial", "InputMask", "bin_input")  # KataGo's names, and Kaya's
 
 
-class KataGo(Family):
+class KataGo(Family, Configured):
     folders = (Path(__file__).parent,)
 
     def built_in(self, name: str) -> Model | None:
@@ -46,6 +51,18 @@ class KataGo(Family):
         except FormatError as error:
             raise ValueError(error) from None
 
+    def request(self, given: Mapping[str, Any], options: Mapping[str, Any]) -> Request | None:
+        configs, overrides, apps = (options.get(name, ()) for name in ("config", "override_config", "app"))
+        if not (configs or overrides or apps):
+            return None
+        found = resolve(given, configs, overrides, options["katago_command"], apps)
+        return replace(found, included=list(with_included(configs)))
+
+    def invocation(self, argv: Sequence[str]) -> Invocation | None:
+        if not (command := KataGoCommand.parse(argv)):
+            return None
+        return Invocation(command.subcommand == "gtp", command.subcommand == "benchmark", command.check_command())
+
     def adopt(self, model: Model) -> Model:
         if isinstance(model, GraphModel) and is_go_net(model.source):
             return GoGraph(model.name, model.files, model.source, model.usable_as_is)
@@ -63,7 +80,7 @@ class GoGraph(GraphModel):
         return {(name, axis): side for name in _BOARD_INPUTS for axis, side in ((2, height), (3, width))}
 
 
-class KataGoNet(Model):
+class KataGoNet(Model, Alternatives, Audience):
     domain = GoDomain()
     input_noun = "position"
     # A Go player can edit a config or take another build, but cannot set a device property.

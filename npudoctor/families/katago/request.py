@@ -13,7 +13,7 @@ from npudoctor.families.katago import builds
 from npudoctor.families.katago.config import read_config
 from npudoctor.families.katago.implied import Implied, implied_settings, implied_without_config
 from npudoctor.families.katago.program import read_program
-from npudoctor.settings import Request, Settings, with_implied_fields
+from npudoctor.settings import Request, Settings, changed, uses_openvino, validated, with_implied_fields
 from npudoctor.text import describe_changes
 from npudoctor.toolchains.openvino.app import App, differences, read_app
 from npudoctor.toolchains.openvino.remedies import COMPILER
@@ -59,7 +59,7 @@ def _resolve(
         implied.warnings.append(f"The options win over the config: {ours} in place of {describe_changes(beaten)}.")
     if "provider" in implied.changes and beaten.keys() & {"device", "runtime"}:
         del implied.changes["provider"], implied.changes["runtime"]
-    settings = Settings().changed(implied.changes | given)
+    settings = changed(Settings(), implied.changes | given)
     if app:
         settings = _as_in_app(settings, app, given, implied)
     if values is not None and "runtime" not in implied.changes | given:
@@ -69,7 +69,7 @@ def _resolve(
             "The OpenVINO provider that is built into KataGo's ONNX Runtime. Intel's plugin provider stood in for it."
         )
     remarks = implied.warnings, implied.notes, implied.not_tested
-    return Request(settings.checked(), *remarks, app.folder if app else None, program=implied.program)
+    return Request(validated(settings), *remarks, app.folder if app else None, program=implied.program)
 
 
 def _as_in_app(settings: Settings, app: App, given: Mapping[str, Any], implied: Implied) -> Settings:
@@ -88,14 +88,14 @@ def _as_in_app(settings: Settings, app: App, given: Mapping[str, Any], implied: 
     is_whole = (app.onnxruntime or "").count(".") == 2
     if app.onnxruntime and not is_whole:
         implied.not_tested.append(f"The program's own ONNX Runtime, which says only that it is {app.onnxruntime}.")
-    settings = settings.changed({"openvino": app.openvino, "onnxruntime": app.onnxruntime if is_whole else None})
+    settings = changed(settings, {"openvino": app.openvino, "onnxruntime": app.onnxruntime if is_whole else None})
     if not settings.device.startswith("NPU") or COMPILER in map(str.upper, given):
         return settings
     if why := app.why_driver_compiles:
-        if not settings.offline:
-            return settings.changed({COMPILER: "DRIVER"})
+        if not settings.platform:
+            return changed(settings, {COMPILER: "DRIVER"})
         implied.not_tested.append(f"The driver's compiler, which the program would use, as {why}. It needs an NPU.")
-    elif sys.platform == "linux" and not settings.offline and not may_have_compiler(app.openvino):
+    elif sys.platform == "linux" and not settings.platform and not may_have_compiler(app.openvino):
         implied.warnings.append(
             "The program's own NPU compiler was not tested: OpenVINO's wheels for Linux lack it, and use the "
             "driver's. --platform tests the compiler of that release for Windows."
@@ -104,7 +104,7 @@ def _as_in_app(settings: Settings, app: App, given: Mapping[str, Any], implied: 
 
 
 def _uses_plugin(settings: Settings) -> bool:
-    if settings.runtime != "onnxruntime" or not settings.uses_openvino:
+    if settings.runtime != "onnxruntime" or not uses_openvino(settings):
         return False
     wheel = settings.provider_wheel or wheel_for_each_release().get(settings.openvino or "")
     return LEGACY not in wheel if wheel else not installed(LEGACY)
@@ -113,8 +113,8 @@ def _uses_plugin(settings: Settings) -> bool:
 def _through_onnxruntime(settings: Settings, implied: Implied) -> Settings:
     """As KataGo does, where a wheel allows. Offline only the compiler is tested, which is the same either way."""
     has_wheel = not settings.openvino or settings.openvino in wheel_for_each_release()
-    if has_wheel and not settings.offline:
-        return settings.changed({"runtime": "onnxruntime"})
+    if has_wheel and not settings.platform:
+        return changed(settings, {"runtime": "onnxruntime"})
     implied.notes.append(
         "OpenVINO was called directly; KataGo reaches it through ONNX Runtime (--runtime onnxruntime)."
     )

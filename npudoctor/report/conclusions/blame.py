@@ -1,6 +1,7 @@
 """Whose bug a fault appears to be. Blame follows the evidence, from the most telling to the least."""
 
 from npudoctor.core.remedies import FixShapes, MoveTo, Remedy, SetBatch
+from npudoctor.core.toolchain import Adviser, Narrator
 from npudoctor.explain.catalogs import read_catalogs
 from npudoctor.explain.matching import Match, recognise
 from npudoctor.search import evidence as seen
@@ -28,7 +29,7 @@ def owner(fault: Fault, evidence: Evidence) -> str:
     if known and known.blames in ("set-up", "driver") and not known.is_guess:
         return f"{known.owner}: {known.cause.rstrip('.')}"
     elsewhere = any(t.result == "same" and _is_other_runtime(t.remedies[0]) for t in evidence.about(fault, seen.Tried))
-    below = target.toolchain.owner(target, trial, elsewhere)
+    below = Narrator.of(target).owner(target, trial, elsewhere)
     is_sound = trial.accuracy or evidence.of(seen.ReferenceRuns) or not fault.model.is_authored
     return below if is_sound else f"{below}. The model may be at fault too, as no reference was seen to run it"
 
@@ -36,7 +37,7 @@ def owner(fault: Fault, evidence: Evidence) -> str:
 def known_error(fault: Fault) -> Match | None:
     if fault.trial.is_not_finite_in_fp32_too:
         return None  # the usual reasons for NaN, such as FP16, were not needed to get it
-    catalogs = read_catalogs(fault.setup.target.toolchain.folders)
+    catalogs = read_catalogs(Narrator.of(fault.setup.target).folders)
     return next(iter(recognise("\n".join([*fault.trial.lines, fault.trial.reason]), catalogs)), None)
 
 
@@ -64,10 +65,10 @@ def _a_part_of_the_toolchain(fault: Fault, evidence: Evidence, isolated: seen.Is
     target = fault.setup.target
     toolchain, helped = target.toolchain, _what_helped(fault, evidence)
     if fault.trial.stage == "read":
-        return f"{toolchain.reader(target)}: it fails before any device is involved"
+        return f"{Narrator.of(target).reader(target)}: it fails before any device is involved"
     if isolated and isolated.misread:
-        return f"{toolchain.reader(target)}: the shape is wrong before any device is involved"
-    if (optimizer := toolchain.optimizer(target)) and optimizer.off in helped:
+        return f"{Narrator.of(target).reader(target)}: the shape is wrong before any device is involved"
+    if (optimizer := Adviser.of(target).optimizer(target)) and optimizer.off in helped:
         passes = [name for found in evidence.about(fault, seen.OptimizersFound) for name in found.passes]
         return (
             f"{optimizer.title}, in {' and '.join(passes)}" if passes else f"{optimizer.title}: it passes unoptimized"

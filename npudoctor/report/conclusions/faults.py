@@ -1,5 +1,6 @@
 """The list of faults, each with its reproducer and its remedy."""
 
+from npudoctor.core.family import Audience
 from npudoctor.core.remedies import Remedies
 from npudoctor.report.conclusions.blame import owner
 from npudoctor.report.findings import FaultFound
@@ -54,7 +55,7 @@ def _remedy(fault: Fault, evidence: Evidence) -> str | None:
         step.remedies for step in evidence.about(fault, seen.Removed) if step.changed_the_failure or step.cured_the_cut
     ]
     cures = [cure for cure in evidence.about(fault, seen.Cure) if cure.remedies[0].route != "device"]
-    cures.sort(key=lambda cure: fault.model.routes.index(cure.remedies[0].route))
+    cures.sort(key=lambda cure: Audience.of(fault.model).routes.index(cure.remedies[0].route))
     if known := [*removed, *(cure.remedies for cure in cures)]:
         return _in_words(known[0])
     return "leave that part of the model to the CPU" if evidence.about(fault, seen.SplitFound) else None

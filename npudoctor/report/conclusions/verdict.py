@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from npudoctor.core.toolchain import Narrator
 from npudoctor.graph.placement import Placement
 from npudoctor.report.conclusions.blame import known_error
 from npudoctor.report.conclusions.statements import Statements
@@ -46,11 +47,11 @@ def not_compared(trial: Trial) -> Iterator[str]:
 def about_baseline(baseline: Baseline) -> Statements:
     trial, target = baseline.trial, baseline.setup.target
     if trial.verdict == "unavailable":
-        yield from (("next_steps", step) for step in target.toolchain.if_unavailable(target))
+        yield from (("next_steps", step) for step in Narrator.of(target).if_unavailable(target))
         return
-    yield from (("warnings", text) for text in target.toolchain.caveats(target, trial))
+    yield from (("warnings", text) for text in Narrator.of(target).caveats(target, trial))
     yield from (("warnings", text) for text in (trial.accuracy.warnings if trial.accuracy else ()))
-    yield from (("not_tested", text) for text in (*not_compared(trial), *target.toolchain.not_tested(target, trial)))
+    yield from (("not_tested", text) for text in (*not_compared(trial), *Narrator.of(target).not_tested(target, trial)))
     if trial.passed and (seconds := trial.seconds_in("compile")) > _SLOW_COMPILE_SECONDS:
         yield "notes", f"The compile took {seconds:.0f} s. With --timeout 60, npudoctor looks for where the time goes."
     if trial.verdict == "timeout":

@@ -5,6 +5,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from npudoctor.core.family import Audience
 from npudoctor.core.remedies import FixShapes, Remedies, Rewriting, Route, applied, settings_of
 from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.numerics.headroom import FP16_MAX
@@ -28,7 +29,7 @@ def workarounds(evidence: Evidence) -> list[Workaround]:
         *map(of_split, evidence.of(seen.SplitFound)),
         *_hopes(evidence),
     ]
-    routes = baseline.model.routes
+    routes = Audience.of(baseline.model).routes
 
     def rank(way: Workaround) -> tuple[bool, bool, int]:
         route = way.route if way.share is None else "split"  # as it leaves work to the CPU
@@ -43,7 +44,7 @@ def of_cure(cure: Cure, overflows: bool = False) -> Workaround:
     edits = tuple(remedy for remedy in remedies if isinstance(remedy, FixShapes | Rewriting))
     others = tuple(remedy for remedy in remedies if remedy not in edits)
     rewrites = [remedy.name for remedy in edits if isinstance(remedy, Rewriting)]
-    advice = model.advise(others or edits, cure.setup)
+    advice = Audience.of(model).advise(others or edits, cure.setup)
     summary, route, config = advice.summary, advice.route, list(advice.config)
     if edits:
         use = _use_file(cure, edits, rewrites)
@@ -94,7 +95,9 @@ def _use_file(cure: Cure, edits: Remedies, rewrites: list[str]) -> str:
         return f"{step[0].upper()}{step[1:]}, as in {name}"
     changes = [f"{'; '.join(rewrites)}, at {count(len(cure.rewritten), 'node')}"]
     changes += [remedy.described for remedy in edits if isinstance(remedy, FixShapes)]
-    return f"Use the repaired model {name} ({'; '.join(changes)}){cure.fault.model.how_to_load(cure.setup)}"
+    return (
+        f"Use the repaired model {name} ({'; '.join(changes)}){Audience.of(cure.fault.model).how_to_load(cure.setup)}"
+    )
 
 
 def _route_with_file(is_repaired: bool, other: Route | None) -> Route:
@@ -131,7 +134,7 @@ def _hopes(evidence: Evidence) -> list[Workaround]:
         was_followed = any(other.remedies == tried.remedies and other is not tried for other in trials)
         is_usable = not any(remedy.informs or isinstance(remedy, Rewriting) for remedy in remedies)
         if tried.result == "passes" and not tried.trial.whole and is_usable and not was_followed:
-            advice = fault.model.advise(remedies, applied(fault.setup, tried.remedies))
+            advice = Audience.of(fault.model).advise(remedies, applied(fault.setup, tried.remedies))
             settings, config, doubt = settings_of(remedies), list(advice.config), "it passed only on a cut"
             hopes.append(
                 Workaround(summary=advice.summary, route=advice.route, settings=settings, config=config, doubt=doubt)

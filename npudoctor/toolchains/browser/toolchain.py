@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from packaging.version import Version
 
 from npudoctor.core import packages
+from npudoctor.core.installer import Installer
 from npudoctor.core.probing import PythonToolchain
 from npudoctor.core.remedies import MoveTo, Remedy, SetOption, Skipped
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import DEVICE_STAGES, Describe, NamedTarget, Optimizer, option_values
+from npudoctor.core.target import DEVICE_STAGES, NamedTarget, Target
+from npudoctor.core.toolchain import Adviser, Describe, Inspector, Optimizer, option_values
 from npudoctor.errors import InputError
 from npudoctor.host.facts import Check, Hardware
 from npudoctor.host.gpus import may_have_gpu
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 _HERE = Path(__file__).parent
 
 
-class Browser(PythonToolchain):
+class Browser(PythonToolchain, Installer, Adviser, Inspector):
     runtime = "onnxruntime-web"
     title = "ONNX Runtime Web"
     package = releases.PACKAGE

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from npudoctor.core.remedies import Remedy, Skipped
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import Describe, NamedTarget, option_values
+from npudoctor.core.target import NamedTarget, Target
+from npudoctor.core.toolchain import Describe, option_values
 from npudoctor.host.facts import Check, Hardware
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime import nvidia

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from npudoctor.core import packages
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import Describe, Toolchain
+from npudoctor.core.installer import Installer
+from npudoctor.core.target import Target
+from npudoctor.core.toolchain import Describe
 from npudoctor.host.facts import Check
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime.toolchain import OnnxRuntime
@@ -37,13 +38,13 @@ class PluginProvider(OnnxRuntime):
         return packages.not_installed([f"{self.package}=={release}", f"{_RUNTIME}=={runtime}"])
 
     def release(self, target: Target) -> str | None:
-        found = Toolchain.release(self, target)
+        found = Installer.release(self, target)
         return found if found or (self.is_installed() and not target.releases) else self.tested_release
 
     def pip_packages(self, target: Target) -> list[str]:
         release = self.release(target)
         if self.is_installed() and not target.releases:
-            return list(dict.fromkeys([*super().pip_packages(target), *Toolchain.pip_packages(self, target)]))
+            return list(dict.fromkeys([*super().pip_packages(target), *Installer.pip_packages(self, target)]))
         runtime = target.releases.get(_RUNTIME) or self.runtime_for(release or self.tested_release)
         return [f"{self.package}=={release}", f"{_RUNTIME}=={runtime}"]
 

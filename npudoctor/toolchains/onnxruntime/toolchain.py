@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from npudoctor.core import packages
+from npudoctor.core.installer import Installer
 from npudoctor.core.probing import PythonToolchain
 from npudoctor.core.remedies import MoveTo, Remedy, SetOption, Skipped
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import DEVICE_STAGES, Describe, IssueField, NamedTarget, Optimizer
+from npudoctor.core.target import DEVICE_STAGES, NamedTarget, Target
+from npudoctor.core.toolchain import Adviser, Describe, Inspector, IssueField, Optimizer
 from npudoctor.errors import InputError
 from npudoctor.host.facts import Check, Hardware
 from npudoctor.host.machine import this_machine
@@ -24,7 +25,7 @@ OPTIMIZATION_LEVEL, DISABLED_OPTIMIZERS = "graph_optimization_level", "disabled_
 _WHOLE_WHEELS = re.compile(r"onnxruntime(-(openvino|gpu|directml|migraphx|rocm|vitisai|webgpu|training))?")
 
 
-class OnnxRuntime(PythonToolchain):
+class OnnxRuntime(PythonToolchain, Installer, Adviser, Inspector):
     runtime = "onnxruntime"
     title = "ONNX Runtime"
     package = "onnxruntime"

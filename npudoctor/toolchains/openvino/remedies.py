@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from npudoctor.core.remedies import MoveTo, Remedy, SetOption, Skipped
-from npudoctor.core.setups import Target
+from npudoctor.core.target import Target
 from npudoctor.core.toolchain import option_values
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime.toolchain import to_cpu_provider

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from npudoctor.core import packages
+from npudoctor.core.installer import Installer
 from npudoctor.core.probing import PythonToolchain
 from npudoctor.core.remedies import MoveTo, Remedy, Skipped
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import Describe, NamedTarget, Optimizer
+from npudoctor.core.target import NamedTarget, Target
+from npudoctor.core.toolchain import Adviser, Describe, Inspector, Optimizer
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.explain.catalogs import read_catalogs
 from npudoctor.explain.matching import recognise
@@ -48,7 +49,7 @@ _ERRORS_UNDER_WINE = (
 _NEEDS_X64 = "Intel's NPU compiler runs only on an x64 machine, with Windows or Linux."
 
 
-class _Intel(PythonToolchain):
+class _Intel(PythonToolchain, Installer, Adviser, Inspector):
     """What the two ways share."""
 
     title = "OpenVINO"

@@ -11,8 +11,8 @@ from packaging.version import Version
 
 from npudoctor.core import packages
 from npudoctor.core.remedies import MoveTo, Remedy, Skipped
-from npudoctor.core.setups import Reach, Target
-from npudoctor.core.toolchain import Describe, NamedTarget, option_values
+from npudoctor.core.target import NamedTarget, Reach, Target
+from npudoctor.core.toolchain import Describe, option_values
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.host.facts import Check, Hardware
 from npudoctor.progress import Progress

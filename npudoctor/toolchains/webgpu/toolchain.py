@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from npudoctor.core import packages
 from npudoctor.core.remedies import Remedy, Skipped
-from npudoctor.core.setups import Target
-from npudoctor.core.toolchain import Describe, NamedTarget, option_values
+from npudoctor.core.target import NamedTarget, Target
+from npudoctor.core.toolchain import Describe, option_values
 from npudoctor.host.facts import Check
 from npudoctor.host.gpus import may_have_gpu
 from npudoctor.supervisor.outcome import Outcome
