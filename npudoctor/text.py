@@ -1,6 +1,5 @@
 """Text from users: read as they saved it, and kept harmless when shown."""
 
-import codecs
 import re
 import shlex
 import shutil
@@ -8,6 +7,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from npudoctor.errors import InputError
 
@@ -17,8 +18,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 def decode(data: bytes) -> str:
     """UTF-16 is what PowerShell's `>` and Notepad's "Unicode" write, always with a byte-order mark."""
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return "\n".join(data.decode(encoding, errors="replace").splitlines())
+    return "\n".join(webencodings.decode(data, "utf-8")[0].splitlines())
 
 
 def read_bytes(path: Path, limit_mb: int) -> bytes:
