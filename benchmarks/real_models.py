@@ -7,7 +7,6 @@ transformers 4.46, but not npudoctor. The files of each run go into FOLDER/MODEL
 import argparse
 import contextlib
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +17,6 @@ from functools import partial
 from pathlib import Path
 
 NPUDOCTOR = [sys.executable, "-m", "npudoctor"]
-MARK = "NPUDOCTOR_BENCHMARK"
 
 
 def download(repository: str, file: str, path: Path) -> None:
@@ -130,16 +128,18 @@ MODELS = {
 }
 
 
-def cpu_seconds(process: subprocess.Popen, mark: str) -> float:
-    """Waits for the process. Wine's processes are not its children, so they are known by their environment."""
+def cpu_seconds(process: subprocess.Popen) -> float:
+    """Waits for the process. Wine's own server is no descendant of it, and is not counted."""
     import psutil
+
+    from npudoctor.supervisor.linux_keeper import descendants
 
     used = {}
     while process.poll() is None:
-        for other in psutil.process_iter():
+        for pid in (process.pid, *descendants(process.pid)):
             with contextlib.suppress(psutil.Error):
-                if other in used or other.environ().get(MARK) == mark:
-                    used[other] = sum(other.cpu_times()[:2])
+                member = psutil.Process(pid)
+                used[member] = sum(member.cpu_times()[:2])
         time.sleep(0.5)
     return sum(used.values())
 
@@ -151,11 +151,11 @@ def row(name: str, folder: Path) -> str:
     out.mkdir()
     dims = [word for dimension, size in MODELS[name].dims.items() for word in ("--dim", f"{dimension}={size}")]
     fix = ["fix", f"../{name}.onnx", "-o", "fixed.onnx", "--out", "report", "--target", "lunar-lake", *dims]
-    start, mark = time.monotonic(), f"{os.getpid()} {name}"
+    start = time.monotonic()
     with (out / "log.txt").open("wb") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        process = subprocess.Popen([*NPUDOCTOR, *fix], cwd=out, env=os.environ | {MARK: mark}, **streams)
-        cpu = cpu_seconds(process, mark)
+        process = subprocess.Popen([*NPUDOCTOR, *fix], cwd=out, **streams)
+        cpu = cpu_seconds(process)
     seconds, load = time.monotonic() - start, psutil.getloadavg()[0]
     cells = [name, process.returncode, *outcome(out / "report" / "report.json"), f"{seconds:.0f}", f"{cpu:.0f}"]
     return f"| {' | '.join(map(str, cells))} | {load:.1f} |"

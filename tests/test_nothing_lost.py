@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import ROOT, WINDOWS, chain, eventually, is_gone, linux_only, model_from, randoms
+from support import ROOT, chain, eventually, is_gone, linux_only, model_from, randoms
 
 from npudoctor import InputError, Options, Progress, Settings
 from npudoctor.cli import npudoctor
@@ -171,7 +171,7 @@ def test_a_killed_download_leaves_nothing_in_the_cache(tmp_path):
         assert eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
         process.kill()
     assert eventually(lambda: len(list((tmp_path / "cache").iterdir())) == 1) and not contents(tmp_path / "cache")
-    assert WINDOWS or is_gone(int((tmp_path / "pid").read_text()))
+    assert is_gone(int((tmp_path / "pid").read_text()))
 
 
 def test_targets_says_how_large_the_cache_is_and_how_to_clear_it(tmp_path, monkeypatch, capsys):

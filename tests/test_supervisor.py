@@ -1,6 +1,8 @@
+import os
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -54,7 +56,9 @@ def test_what_a_frozen_machine_left_is_swept_and_nothing_else(tmp_path, monkeypa
     with Scratch() as live:
         stale, foreign = tmp_path / "npudoctor-scratch-old", tmp_path / "npudoctor-scratch-mine"
         stale.mkdir(), foreign.mkdir()
-        (stale / "owner").write_text(f"{'nt' if WINDOWS else 'posix'} 99999996")
+        (stale / f"lock-{os.name}").touch()
+        for folder in (stale, foreign, live.folder):
+            os.utime(folder, (time.time() - 60,) * 2)
         with Scratch():
             assert (stale.exists(), foreign.exists(), live.folder.exists()) == (False, True, True)
 

@@ -1,12 +1,13 @@
 """Intel's compiler from a native npudoctor on Linux. The slow tests set up the Windows side in the user's cache."""
 
 import json
+import os
 import shutil
+import subprocess
 import threading
 
-import psutil
 import pytest
-from support import cli, eventually
+from support import cli
 
 from npudoctor import Progress, Settings, UnavailableError, check
 from npudoctor.core.target import Target
@@ -65,7 +66,7 @@ def test_what_each_runtime_would_download(bare):
 
 def test_a_failed_download_leaves_no_part_behind(bare, tmp_path):
     bare("wine", "wineserver")
-    with pytest.raises(UnavailableError, match=r"openvino==2026\.2\.1 for Windows"):
+    with pytest.raises(UnavailableError, match=r"could not fetch openvino==2026\.2\.1"):
         wine.fetch(["openvino==2026.2.1"], Progress())
     assert [path.name for path in (tmp_path / "cache/wine").rglob("*")] == ["wheels-3.11"]
 
@@ -86,19 +87,11 @@ def ask(expression, folder, scratch, stack_mb=None):
         return Probe(child).ask({}, Limits(seconds=120, memory_mb=4096, idle=60), threading.Event())
 
 
-def servers(prefix):
-    found = psutil.process_iter(["name", "environ"])
-    return [
-        p for p in found if "wineserver" in p.info["name"] and (p.info["environ"] or {}).get("WINEPREFIX") == prefix
-    ]
-
-
 @pytest.mark.slow
 @needs_wine
 def test_crashes_have_their_windows_status_and_spare_the_server(tmp_path, scratch):
     assert ask("stack_mb()", tmp_path, scratch, stack_mb=48).info["result"] == 48
-    prefix = wine.command("faulty", [], None).env["WINEPREFIX"]
-    before = servers(prefix)
+    (keeper,) = wine._keepers.values()
     for expression, kind, status in (
         ("faulthandler._read_null()", "access-violation", "0xC0000005"),
         ("os.abort()", "abort", "exit code 3"),
@@ -107,7 +100,7 @@ def test_crashes_have_their_windows_status_and_spare_the_server(tmp_path, scratc
     ):
         outcome = ask(expression, tmp_path, scratch)
         assert (outcome.verdict, outcome.kind) == ("crash", kind) and outcome.status.startswith(status)
-    assert before and servers(prefix) == before
+    assert keeper.poll() is None  # it would die with the server
 
 
 @pytest.mark.slow
@@ -129,5 +122,6 @@ def test_a_first_use_in_a_folder_with_a_chinese_name_leaves_nothing_running(tmp_
     done = cli("check", "--target", "lunar-lake", "--no-diagnose", "--out", "o", cwd=home, env=env)
     assert done.returncode == 0 and "Setting up Wine" in done.text
     assert "under Wine" in json.loads((home / "o/report.json").read_bytes())["ran_on"]["system"]
-    assert eventually(lambda: not servers(str(home / "cache/wine/prefix")))
+    variables = os.environ | env | {"WINEPREFIX": str(home / "cache/wine/prefix")}
+    subprocess.run(["wineserver", "--wait"], env=variables, timeout=30, check=True)
     shutil.rmtree(home / "cache")  # over 1 GB

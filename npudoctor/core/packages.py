@@ -2,12 +2,12 @@
 
 import contextlib
 import importlib.metadata
+import math
 import os
 import re
-import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +16,11 @@ from packaging.version import Version
 
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.progress import Progress
-from npudoctor.supervisor.scratch import OWNER_VARIABLE, Scratch
+from npudoctor.supervisor.child import Child, Command
+from npudoctor.supervisor.scratch import Scratch
+from npudoctor.supervisor.watchdog import Limits
 
-_PIP_SECONDS = 1800
+_STEP = Limits(seconds=1800, memory_mb=math.inf, idle=1800)
 _installing = threading.Lock()
 
 
@@ -64,7 +66,9 @@ def not_installed(requirements: Iterable[str]) -> list[str]:
 
 def published(package: str) -> list[str]:
     """Asks the package index for the final releases, oldest first."""
-    listing = _pip("index", "versions", package).partition("Available versions:")[2].partition("\n")[0]
+    with Scratch() as scratch:
+        said = _pip(["index", "versions"], package, scratch)
+    listing = said.partition("Available versions:")[2].partition("\n")[0]
     versions = (version.strip() for version in listing.split(","))
     return sorted((version for version in versions if re.fullmatch(r"\d+\.\d+\.\d+", version)), key=Version)
 
@@ -92,21 +96,16 @@ def cache_bytes() -> int:
 
 
 @contextlib.contextmanager
-def staged(path: Path) -> Iterator[Path]:
+def staged(path: Path) -> Iterator[tuple[Path, Scratch]]:
     """Gives a place to build what is to lie at `path` in the cache. It gets there whole, or else nothing stays.
 
-    A process that builds it must have the variables of `builder_variables`, so that it ends if we are killed.
+    A process that builds it is a child of the scratch folder, so that it ends if we are killed.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with Scratch(cache_root()) as scratch:
-        yield (unfinished := scratch.folder / path.name)
+        yield (unfinished := scratch.folder / path.name), scratch
         if not path.exists():  # another run may have been quicker
             unfinished.rename(path)
-
-
-def builder_variables(unfinished: Path) -> dict[str, str]:
-    """Returns the environment that ties a process to a place from `staged`."""
-    return {OWNER_VARIABLE: unfinished.parent.name}
 
 
 def install(requirement: str, progress: Progress) -> Path:
@@ -114,28 +113,26 @@ def install(requirement: str, progress: Progress) -> Path:
     folder = cache_folder(requirement)
     with _installing:
         if not folder.is_dir():
-            with progress.task(f"Downloading {requirement}"), staged(folder) as target:
-                words = "install", "--no-deps", "--only-binary=:all:", "--target", str(target), requirement
-                _pip(*words, **builder_variables(target))
+            with progress.task(f"Downloading {requirement}"), staged(folder) as (target, scratch):
+                pip_install(requirement, target, scratch)
     return folder
 
 
-def _pip(*arguments: str, **variables: str) -> str:
-    argv = [sys.executable, "-X", "utf8", "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
-    try:
-        done = subprocess.run(
-            argv,
-            input="",
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_PIP_SECONDS,
-            check=False,
-            env=os.environ | variables,
-        )
-    except subprocess.TimeoutExpired:
-        raise UnavailableError(f"Downloading {arguments[-1]} took too long. Check the connection.") from None
-    if done.returncode:
-        said = " ".join(line for line in done.stderr.splitlines() if line.startswith("ERROR"))[-700:]
-        raise UnavailableError(f"pip could not fetch {arguments[-1]}. Check the number and the connection. {said}")
-    return done.stdout
+def pip_install(requirement: str, target: Path, scratch: Scratch, options: Sequence[str] = ()) -> None:
+    _pip(["install", "--no-deps", "--only-binary=:all:", "--target", str(target), *options], requirement, scratch)
+
+
+def run_step(argv: Sequence[str], variables: Mapping[str, str], scratch: Scratch, problem: str) -> str:
+    """Returns what a program said. Raises UnavailableError, with `problem` and its last words, if it fails."""
+    with Child(Command(argv, variables, reports=False, answers_by_exit_code=True), scratch) as child:
+        child.close_input()
+        outcome = child.watch(_STEP)
+    if not outcome.passed:
+        raise UnavailableError(f"{problem} {outcome.reason or outcome.status}")
+    return child.log.text()
+
+
+def _pip(words: Sequence[str], requirement: str, scratch: Scratch) -> str:
+    argv = [sys.executable, "-X", "utf8", "-m", "pip", "--disable-pip-version-check", "--no-input", *words, requirement]
+    problem = f"pip could not fetch {requirement}. Check the number and the connection."
+    return run_step(argv, {"TMPDIR": str(scratch.folder)}, scratch, problem)

@@ -1,14 +1,14 @@
 """One supervised process tree."""
 
 import contextlib
+import math
 import os
 import subprocess
-import sys
 import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import psutil
@@ -17,9 +17,9 @@ from npudoctor.supervisor.capture import BoundedLog, EventFile
 from npudoctor.supervisor.classify import Ending, classify, fatal_kind
 from npudoctor.supervisor.outcome import Outcome, Sample
 from npudoctor.supervisor.redaction import Secrets
-from npudoctor.supervisor.scratch import OWNER_VARIABLE, Scratch
+from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.system import ProcessTree, cpu_clocks
-from npudoctor.supervisor.watchdog import Alarm, Limits, Watchdog
+from npudoctor.supervisor.watchdog import Alarm, Limits, Watchdog, over_the_cap
 
 _POLL_SECONDS = 0.02
 _SAMPLE_SECONDS = 0.25
@@ -52,13 +52,13 @@ class Child:
         self.log = BoundedLog()
         self.secrets = Secrets(() if command.reports else command.argv)  # none may reach an outcome or a log file
         self.stage = "start"
-        self._token = token = f"{scratch.token}-{uuid.uuid4().hex[:8]}"
-        self._events = EventFile(scratch.folder / f"{token}.events")
+        self._events = EventFile(scratch.folder / f"{uuid.uuid4().hex}.events")
         self._has_faulthandler = False
         self._clocks: dict[tuple[int, int], float] = {}
-        env = {**os.environ, **command.env, OWNER_VARIABLE: token, "NPUDOCTOR_EVENTS": str(self._events.path)}
+        env = {**os.environ, **command.env, "NPUDOCTOR_EVENTS": str(self._events.path)}
         stderr = subprocess.PIPE if echo else subprocess.STDOUT
-        self._tree = ProcessTree(command.argv, env, command.stack_mb, scratch.folder, stderr)
+        self._tree = ProcessTree(command.argv, env, command.stack_mb, scratch, stderr)
+        scratch.before_removal(self._tree.kill)
         self._process = self._tree.process
         assert self._process.stdout
         self.log.follow(self._process.stdout, echo[0] if echo else None)
@@ -83,13 +83,14 @@ class Child:
         with contextlib.suppress(OSError):
             self._process.stdin.close()
 
-    def main_pid(self) -> int:
+    def memory_mb(self) -> float:
+        """What the whole tree holds now. Any thread may ask."""
+        return sum(self._resident_bytes().values()) / 2**20
+
+    def main_pid(self) -> int | None:
         """The process that does the work, which is not the first if that is a launcher."""
-        sizes = {self._process.pid: 0}
-        for member in self._members():
-            with contextlib.suppress(psutil.Error):
-                sizes[member.pid] = member.memory_info().rss
-        return max(sizes, key=sizes.__getitem__)
+        sizes = self._resident_bytes()
+        return max(sizes, key=sizes.__getitem__, default=None)
 
     def kill(self) -> None:
         self._tree.kill()
@@ -107,7 +108,8 @@ class Child:
 
         What outlives a program that is not a probe is named in `info`, under children_awaited or children_ended.
         """
-        watchdog = Watchdog(limits)
+        is_enforced = self._tree.cap_memory(limits.memory_mb)
+        watchdog = Watchdog(replace(limits, memory_mb=math.inf) if is_enforced else limits)
         end = Ending(self.stage, is_probe=self.command.reports, exit_is_answer=self.command.answers_by_exit_code)
         started, last_poll = time.time(), time.monotonic()
         seconds, sampled_at, heard, spoke = 0.0, 0.0, 0, False
@@ -121,7 +123,7 @@ class Child:
             time.sleep(_SAMPLE_SECONDS if "children_awaited" in info else pace * _POLL_SECONDS)
             now = time.monotonic()
             seconds, last_poll = seconds + min(now - last_poll, _LONGEST_STEP), now
-            end.exit_code = self._process.poll()  # before the events, so that none is missed
+            end.exit_code = self._tree.exit_code()  # before the events, so that none is missed
             if end.exit_code == _CONSOLE_CLOSED and self.command.reports:
                 raise KeyboardInterrupt
             if waits_for_children and end.exit_code == 0 and (running := self._names_of_members()):
@@ -141,13 +143,17 @@ class Child:
                 if self.command.reports and not (end.alarm or logged):
                     end.alarm = self._died_in_place(watchdog)
                 spoke = False
+                if self._tree.hit_memory_cap():
+                    break
+        if self._tree.hit_memory_cap():  # whatever it made of the refusal, or of being killed, is our doing
+            end.alarm, end.done, end.unavailable = over_the_cap(limits), False, ""
         if end.alarm and end.alarm.verdict == "hang" and self._has_left_only_daemons():
-            end.alarm, end.exit_code = None, self._process.returncode
+            end.alarm, end.exit_code = None, self._tree.exit_code()
         if end.exit_code is not None:
             if not self.command.reports and (running := self._names_of_members()):
                 info["children_ended"] = running
             self.kill()  # grandchildren would keep the pipes open
-            end.done = end.done or (end.exit_code == 0 and not self.command.reports)
+            end.done = end.done or (end.exit_code == 0 and not self.command.reports and not end.alarm)
         elif end.error:
             self._let_it_finish()
         elif end.done:
@@ -169,8 +175,9 @@ class Child:
 
     def _let_it_finish(self) -> None:
         """The reason for an error may still be on its way through the pipe."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
+        deadline = time.monotonic() + 2
+        while self._tree.exit_code() is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS / 4)
         self.kill()
 
     def _died_in_place(self, watchdog: Watchdog) -> Alarm | None:
@@ -180,31 +187,28 @@ class Child:
             return Alarm("hang", "deadlock", "stopped after a fatal error")
         return None
 
-    def _members(self) -> set[psutil.Process]:
-        members = set(self._tree.members())
-        # On Linux the tree never sees the children of a launcher that ends at once. They inherit our token.
-        if sys.platform != "win32" and self._process.returncode is not None:
-            for process in psutil.process_iter():
-                with contextlib.suppress(psutil.Error, OSError):
-                    if process.environ().get(OWNER_VARIABLE) == self._token:
-                        members.add(process)
-        return members
+    def _resident_bytes(self) -> dict[int, int]:
+        sizes = {}
+        for member in self._tree.members():
+            with contextlib.suppress(psutil.Error, OSError):
+                sizes[member.pid] = member.memory_info().rss
+        return sizes
 
     def _names_of_members(self) -> list[str]:
         names = set()
-        for member in self._members():
+        for member in self._tree.members():
             with contextlib.suppress(psutil.Error):
-                if member.pid != self._process.pid and member.status() != psutil.STATUS_ZOMBIE:
+                if member.status() != psutil.STATUS_ZOMBIE:
                     names.add(_name_of(member))
         return sorted(names - {_CONSOLE_HOST})
 
     def _has_left_only_daemons(self) -> bool:
         """What has let go of the program's output is a server of some kind, and has a right to be idle."""
-        return self._process.returncode is not None and not self.log.is_open
+        return self._tree.exit_code() is not None and not self.log.is_open
 
     def _sample(self, seconds: float, cpu_before: float) -> Sample:
         memory = threads = 0
-        for member in self._members():
+        for member in self._tree.members():
             with contextlib.suppress(psutil.Error, OSError):
                 memory += member.memory_info().rss
                 threads += member.num_threads()

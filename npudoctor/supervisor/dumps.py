@@ -75,7 +75,9 @@ class Dumper:
         with child:
             if UNDER_WINE in child.command.env:
                 return Dump(signature=outcome.signature, problem=_NOT_ACROSS_WINE)
-            return self._run_helper(Command([str(child.main_pid())]), outcome, _WRITING_SECONDS, b"")
+            if not (pid := child.main_pid()):
+                return Dump(signature=outcome.signature, problem="it had ended by then")
+            return self._run_helper(Command([str(pid)]), outcome, _WRITING_SECONDS, b"")
 
     def _dump_crash(self, command: Command, outcome: Outcome, stdin: bytes) -> Dump:
         if UNDER_WINE in command.env:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from npudoctor.supervisor.blame import STACK_BYTES, Region, blame
 from npudoctor.supervisor.classify import decode_exit
+from npudoctor.supervisor.linux_keeper import become
 
 SUFFIX = ".stacks.txt"
 _CONTINUE, _DETACH, _GET_SIGINFO, _SEIZE = 7, 17, 0x4202, 0x4206
@@ -35,8 +36,9 @@ _libc.ptrace.argtypes = (ctypes.c_long,) * 4
 
 
 def dump_process(pid: int, path: Path) -> None:
+    process = os.open(f"/proc/{pid}", os.O_RDONLY)  # it stays with this one, should another get the number
     for tool in _TOOLS:
-        if shutil.which(tool[0]):
+        if shutil.which(tool[0]) and os.access("stat", os.F_OK, dir_fd=process):
             env = {**os.environ, "DEBUGINFOD_URLS": ""}  # no symbol servers
             stacks = subprocess.run([*tool, str(pid)], capture_output=True, env=env, check=False).stdout
             if b"#0" in stacks or b"(C)" in stacks:
@@ -46,21 +48,24 @@ def dump_process(pid: int, path: Path) -> None:
 
 
 def dump_crash(argv: Sequence[str], path: Path, found: Callable[[str, str | None], None]) -> None:
+    traced, tell = os.pipe()
+    if not (leader := os.fork()):
+        os.read(traced, 1)
+        become(list(argv), tracer=os.getppid())
     # A tracer is a thread: when it ends, the rest of the tracee is let go for the stack tool.
     with ThreadPoolExecutor(1) as tracer:
-        pid = tracer.submit(_run_to_fault, argv, found).result()
+        pid = tracer.submit(_run_to_fault, leader, tell, found).result()
     dump_process(pid, path)
 
 
-def _run_to_fault(argv: Sequence[str], found: Callable[[str, str | None], None]) -> int:
-    launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("linux_launcher.py")), "0"]
-    process = subprocess.Popen([*launcher, *argv])
-    if _libc.ptrace(_SEIZE, process.pid, 0, _FOLLOW_FORKS_AND_THREADS):
+def _run_to_fault(leader: int, tell: int, found: Callable[[str, str | None], None]) -> int:
+    if _libc.ptrace(_SEIZE, leader, 0, _FOLLOW_FORKS_AND_THREADS):
         raise OSError(f"ptrace is not allowed here ({os.strerror(ctypes.get_errno())})")
+    os.write(tell, b".")
     while True:
         thread, status = os.waitpid(-1, _WAIT_FOR_THREADS)
         if not os.WIFSTOPPED(status):
-            if thread == process.pid:
+            if thread == leader:
                 raise OSError("it did not crash when run again")
             continue
         received = 0 if status >> 16 else os.WSTOPSIG(status)

@@ -7,19 +7,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-import psutil
+import filelock
 
 from npudoctor.supervisor import janitor
-from npudoctor.supervisor.janitor import OWNER_VARIABLE
-
-__all__ = ["OWNER_VARIABLE", "Scratch"]
 
 _PREFIX = "npudoctor-scratch-"
-_OWNER_FILE = "owner"
-_ABANDONED_SECONDS = 3600
+_LOCK = f"lock-{os.name}"  # Wine's locks and Linux's do not see each other
+_YOUNG_SECONDS, _ABANDONED_SECONDS = 10, 3600
 
 
 class Scratch:
@@ -27,8 +25,9 @@ class Scratch:
         """`parent`: where it lies, if not among the system's temporary files."""
         _sweep(parent or Path(tempfile.gettempdir()))
         self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-        self.token = self.folder.name
-        (self.folder / _OWNER_FILE).write_text(f"{os.name} {os.getpid()}")
+        self._ending = contextlib.ExitStack()
+        with contextlib.suppress(OSError):  # a network drive may have no locks
+            self._ending.enter_context(filelock.FileLock(self.folder / _LOCK, thread_local=False))
         detached = 0
         if sys.platform == "win32":  # so that neither Ctrl+C nor closing the console reaches it
             detached = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
@@ -40,24 +39,32 @@ class Scratch:
             start_new_session=True,
             creationflags=detached,
         )
+        assert self._janitor.stdin
+        self.janitor_pipe = self._janitor.stdin.fileno()  # if we are killed, it waits for all who hold this
+
+    def before_removal(self, end: Callable[[], None]) -> None:
+        self._ending.callback(end)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._janitor.communicate()
+        self._ending.close()
+        self._janitor.communicate(b".")
 
 
 def _sweep(parent: Path) -> None:
     """Removes what a run left when the whole machine froze, janitor and all."""
     for folder in parent.glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError):
             if _is_abandoned(folder):
                 shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_abandoned(folder: Path) -> bool:
-    if not (folder / _OWNER_FILE).exists():  # it is brand new, or Windows let the janitor delete only a part
-        return time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS
-    system, pid = (folder / _OWNER_FILE).read_text().split()
-    return system == os.name and not psutil.pid_exists(int(pid))
+    """Raises filelock.Timeout, an OSError, if its run is alive."""
+    age = time.time() - folder.stat().st_mtime
+    if not (folder / _LOCK).exists():  # Windows let the janitor delete only a part
+        return age > _ABANDONED_SECONDS
+    with filelock.FileLock(folder / _LOCK, blocking=False):
+        return age > _YOUNG_SECONDS  # a new one is not locked at once

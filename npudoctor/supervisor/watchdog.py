@@ -25,6 +25,10 @@ class Alarm:
     reason: str
 
 
+def over_the_cap(limits: Limits) -> Alarm:
+    return Alarm("out-of-memory", "out-of-memory", f"passed the memory cap of {limits.memory_mb:,.0f} MB")
+
+
 class Watchdog:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
@@ -47,7 +51,7 @@ class Watchdog:
         self.idle_seconds = sample.seconds - active.seconds
 
         if sample.memory_mb > self.limits.memory_mb:
-            return Alarm("out-of-memory", "out-of-memory", f"passed the memory cap of {self.limits.memory_mb:,.0f} MB")
+            return over_the_cap(self.limits)
         at_limit = sample.seconds >= self.limits.seconds
         # At a limit shorter than the grace, a child that is not waiting on a device is judged now.
         mostly_idle = stage not in self.limits.idle_by_stage and self.idle_seconds > max(2, sample.seconds / 2)

@@ -25,7 +25,8 @@ def fail(error):
 
 
 def leak(hoard=[]):  # noqa: B006
-    hoard.append(b"x" * 2**23)
+    if len(hoard) < 128:  # a gigabyte, should nothing stop it
+        hoard.append(b"x" * 2**23)
     time.sleep(0.01)
 
 

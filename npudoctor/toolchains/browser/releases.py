@@ -27,7 +27,8 @@ def fetched(version: str, progress: Progress) -> Path:
     with _fetching:
         if not folder.is_dir():
             try:
-                with progress.task(f"Downloading {PACKAGE}=={version}") as advance, packages.staged(folder) as place:
+                task = progress.task(f"Downloading {PACKAGE}=={version}")
+                with task as advance, packages.staged(folder) as (place, _):
                     browser_npm.Registry().fetch(version, place, advance)
             except browser_npm.FetchError as error:
                 raise UnavailableError(str(error)) from None

@@ -8,9 +8,8 @@ import platform
 import shutil
 import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,13 +19,12 @@ from npudoctor.errors import UnavailableError
 from npudoctor.progress import Progress
 from npudoctor.supervisor.child import Command
 from npudoctor.supervisor.executables import with_stack_size
-from npudoctor.supervisor.janitor import OWNER_VARIABLE
+from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.wine import UNDER_WINE
 
 _PYTHON_VERSION = "3.11"
 _PYTHON, _PREFIX = f"python-{_PYTHON_VERSION}", "prefix"
 _RATTLER = "py-rattler==0.30.0"
-_STEP_SECONDS = 1800
 _DEBIAN_LOADERS = "/usr/lib/wine"
 _INSTALL_COMMANDS = {
     "apt-get": "sudo apt-get install --no-install-recommends wine wine64",
@@ -116,45 +114,34 @@ def _python(stack_mb: int | None) -> Path:
     if not stack_mb:
         return python
     copy = python.with_stem(f"python-stack-{stack_mb}")
-    _make(copy, "Copying Python", lambda path: path.write_bytes(with_stack_size(python, stack_mb)), Progress())
+    _make(copy, "Copying Python", lambda path, _: path.write_bytes(with_stack_size(python, stack_mb)), Progress())
     return copy
 
 
-def _make(path: Path, task: str, build: Callable[[Path], object], progress: Progress) -> None:
+def _make(path: Path, task: str, build: Callable[[Path, Scratch], object], progress: Progress) -> None:
     """What is at `path` is always whole, however a run ends and however many there are."""
     if path.exists():
         return
-    with progress.task(task), packages.staged(path) as unfinished:
-        build(unfinished)
+    with progress.task(task), packages.staged(path) as (unfinished, scratch):
+        build(unfinished, scratch)
 
 
-def _install_wheel(wheel: str, folder: Path) -> None:
-    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", "install", "--no-deps"]
-    where = ["--platform=win_amd64", f"--python-version={_PYTHON_VERSION}", "--only-binary=:all:", f"--target={folder}"]
-    problem = f"pip could not fetch {wheel} for Windows. Check the number and the connection."
-    _run([*pip, *where, "--no-compile", wheel], problem, packages.builder_variables(folder))
+def _install_wheel(wheel: str, folder: Path, scratch: Scratch) -> None:
+    for_windows = "--platform=win_amd64", f"--python-version={_PYTHON_VERSION}", "--no-compile"
+    packages.pip_install(wheel, folder, scratch, for_windows)
 
 
-def _install_python(progress: Progress, folder: Path) -> None:
+def _install_python(progress: Progress, folder: Path, scratch: Scratch) -> None:
     script, rattler = Path(__file__).with_name("conda_python.py"), packages.install(_RATTLER, progress)
+    argv = [sys.executable, "-I", str(script), str(rattler), _PYTHON_VERSION, str(folder)]
     problem = "Python for Windows could not be fetched from conda-forge. Check the connection."
-    _run([sys.executable, "-I", script, rattler, _PYTHON_VERSION, folder], problem, packages.builder_variables(folder))
+    packages.run_step(argv, {}, scratch, problem)
 
 
-def _create_prefix(prefix: Path) -> None:
-    for argv in ([_loader(), "wineboot", "--init"], [_loader(), "winecfg", "-v", "win10"], ["wineserver", "--wait"]):
-        _run(argv, "Wine could not set itself up.", _variables(prefix) | packages.builder_variables(prefix))
-
-
-def _run(argv: Sequence[str | Path], problem: str, variables: Mapping[str, str]) -> None:
-    with tempfile.TemporaryFile() as log:  # Wine's services would hold a pipe open
-        env = {**os.environ, **variables}
-        try:
-            subprocess.run(argv, input=b"", stdout=log, stderr=log, env=env, timeout=_STEP_SECONDS, check=True)
-        except (OSError, subprocess.SubprocessError) as error:
-            log.seek(0)
-            said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise UnavailableError(f"{problem} {said[-700:] or error}") from None
+def _create_prefix(prefix: Path, scratch: Scratch) -> None:
+    """In one child, as Wine's server outlives each step, and saves the registry when it ends."""
+    steps = '"$0" wineboot --init && "$0" winecfg -v win10 && wineserver --wait'
+    packages.run_step(["/bin/sh", "-c", steps, _loader()], _variables(prefix), scratch, "Wine could not set itself up.")
 
 
 def _keep_wine_running() -> None:
@@ -165,10 +152,9 @@ def _keep_wine_running() -> None:
     prefix = _home() / _PREFIX
     if prefix in _keepers and _keepers[prefix].poll() is None:
         return
-    env = {name: value for name, value in os.environ.items() if name != OWNER_VARIABLE} | _variables(prefix)
     keeper = subprocess.Popen(
         [_loader(), _python(None), "-S", "-c", "import sys; print('ready', flush=True); sys.stdin.read()"],
-        env=env,
+        env=os.environ | _variables(prefix),
         cwd=prefix,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
