@@ -30,7 +30,6 @@ from npudoctor.errors import NpuDoctorError
 from npudoctor.families.loading import load_model
 from npudoctor.jobs.session import Session
 from npudoctor.search.baseline import first_trial
-from npudoctor.search.case import Case
 from npudoctor.settings import setup_of
 from npudoctor.supervisor.scratch import Scratch
 
@@ -112,15 +111,15 @@ def check_cold(place):
 @contextlib.contextmanager
 def warm_checker():
     def check(place):
-        model, setup = load_model(place / "model.onnx", session.bench.progress), setup_of(SETTINGS)
+        model, setup = load_model(place / "model.onnx", session.progress), setup_of(SETTINGS)
         setup = replace(setup, variant=model.with_defaults(setup.variant))
-        case = Case(session.bench, model, setup.variant, place / "inputs.npz")
+        case = session.case(model, setup, place / "inputs.npz")
         trial = first_trial(case, setup, adjust=lambda plan: replace(plan, quick=True)).trial
         return trial.verdict, trial.accuracy
 
     with tempfile.TemporaryDirectory() as out, Scratch() as scratch:
         session = Session("check", Path(out), scratch, npudoctor.Options(budget=86400), npudoctor.Progress())
-        with contextlib.closing(session.bench.lab):
+        with contextlib.closing(session.lab):
             yield check
 
 

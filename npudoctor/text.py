@@ -42,6 +42,11 @@ def quoted_few(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(map(repr, names[:most])) + more
 
 
+def listed(names: Sequence[str], most: int = 4) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + (", ..." if len(distinct) > most else "")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -104,3 +109,10 @@ def split_command(command: str) -> list[str]:
     if not (program := shutil.which(words[0]) if words else None):
         raise InputError(f"The command {command!r} names no program that can be run. Give its path.")
     return [program, *words[1:]]
+
+
+def spell_share(share: float) -> str:
+    """Never rounds a part to all, or to nothing."""
+    if 0 <= share < 0.01:
+        return "under 1%"
+    return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"

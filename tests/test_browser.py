@@ -219,7 +219,7 @@ def tab(scratch):
 
     def start(device):
         target = Target(BROWSER, device)
-        probe = ProbePool(scratch, Progress()).take(Setup(target), may_be_used=False)
+        probe = ProbePool(scratch, Progress(), 0).take(Setup(target), may_be_used=False)
         children.enter_context(probe.child)
 
         def ask(text, **feed):

@@ -4,7 +4,7 @@ import pytest
 from support import linux_only, model_from, save
 
 from npudoctor import Options, check
-from npudoctor.search.evidence import Control
+from npudoctor.core.fault_facts import Control
 from npudoctor.settings import changed
 
 pytestmark = linux_only

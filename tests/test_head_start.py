@@ -5,8 +5,9 @@ from support import chain, linux_only
 
 from npudoctor import Options, Progress, check
 from npudoctor.jobs.reduce import reduce
-from npudoctor.search import head_start, waves
+from npudoctor.search import engine, head_start
 from npudoctor.settings import changed, setup_of
+from npudoctor.strategies import options
 
 pytestmark = linux_only
 
@@ -22,7 +23,8 @@ class Findings(Progress):
 @pytest.fixture(autouse=True)
 def every_net_is_large(monkeypatch):
     monkeypatch.setattr(head_start, "_LEAST_WEIGHT_BYTES", 0)
-    monkeypatch.setattr(waves, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(engine, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(options, "SLOW_SECONDS", 0)
 
 
 def offline(settings):
@@ -65,7 +67,7 @@ def test_reduce_runs_the_reference_once_and_beside_the_first_trial(scripted, tmp
 
     def noting_its_trials(case, whole, cancel):
         run_the_reference(case, whole, cancel)
-        ahead.extend(trial.id for trial in case.bench.lab.trials if not trial.whole)
+        ahead.extend(trial.id for trial in case.lab.trials if not trial.whole)
 
     monkeypatch.setattr(head_start, "_run_the_reference", noting_its_trials)
     model = chain(tmp_path / "m.onnx", batch=1)

@@ -11,11 +11,11 @@ from support import ROOT, WINDOWS, chain, eventually, linux_only
 
 from npudoctor import Options, Progress, check, read_report
 from npudoctor.cli import interruptions
+from npudoctor.core.trial import Trial
 from npudoctor.jobs.smoke import smoke
 from npudoctor.supervisor.child import Child, Command
 from npudoctor.supervisor.watchdog import Limits
 from npudoctor.trials.journal import Journal
-from npudoctor.trials.trial import Trial
 
 SIGNALS = [] if WINDOWS else [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 FAULT = {"op": "Erf", "does": "abort"}

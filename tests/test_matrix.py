@@ -165,7 +165,8 @@ def test_a_table_too_wide_for_the_terminal_has_its_targets_down(on_cpu, tmp_path
 def test_one_cells_diagnosis_leaves_time_for_the_others(scripted, tmp_path, monkeypatch):
     allowed = []
     monkeypatch.setattr(
-        "npudoctor.jobs.matrix.name_culprits", lambda case, fault: allowed.append(case.bench.lab.allowance.seconds_left)
+        "npudoctor.jobs.matrix._name_culprits",
+        lambda session, case, fault: allowed.append(case.lab.budget.seconds_left),
     )
     settings = scripted({"op": "Erf", "does": "abort"})
     sources = [str(chain(tmp_path / f"{number}.onnx", 1)) for number in range(4)]

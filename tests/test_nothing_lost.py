@@ -110,7 +110,7 @@ def write(out, model, *wanted, inputs=(), outputs=()):
         session.load(model)
         session.begin(setup_of(Settings(device="CPU")))
         for path in wanted:
-            with session.bench.files.writing(path) as given:
+            with session.files.writing(path) as given:
                 given.write_text(f"of {model}")
             names.append(given.name)
 

@@ -5,11 +5,11 @@ import pytest
 from support import SHARED, chain, cli, linux_only, model_from, needs_shared, randoms, save
 
 from npudoctor import Options, Progress, Settings, check, read_report
+from npudoctor.core.records import Measurement
 from npudoctor.families.loading import load_model
 from npudoctor.graph.sizes import shapes_for
 from npudoctor.jobs.tune import ties, tune
 from npudoctor.numerics.feeds import make_feeds
-from npudoctor.report.findings import Measurement
 from npudoctor.settings import changed, setup_of
 
 CPU = Settings(device="CPU")

@@ -7,9 +7,10 @@ from rich.console import Console
 from support import linux_only
 
 from npudoctor import Options, Report, check
+from npudoctor.core.records import Measurement
 from npudoctor.families.katago.request import resolve
 from npudoctor.report import summary
-from npudoctor.report.findings import Failure, Measurement, ModelFacts, Workaround
+from npudoctor.report.findings import Failure, ModelFacts, Workaround
 from npudoctor.report.opening import opening
 from npudoctor.report.terminal import show_report
 

@@ -5,7 +5,7 @@ import pytest
 from support import model_from, randoms
 
 from npudoctor.graph.placement import place
-from npudoctor.search.placing import spell_share
+from npudoctor.text import spell_share
 
 MODEL = ir.from_proto(
     model_from(

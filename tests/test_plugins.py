@@ -37,7 +37,9 @@ def test_a_planted_fault_is_diagnosed_through_a_toy_toolchain_and_a_toy_family(t
     assert not re.search("OpenVINO|Intel|KataGo", (tmp_path / "o/issue.md").read_text().replace("Intel(R)", ""))
 
 
-@pytest.mark.parametrize("package", ["search", "graph", "numerics", "trials", "supervisor", "report", "core"])
+@pytest.mark.parametrize(
+    "package", ["search", "strategies", "graph", "numerics", "trials", "supervisor", "report", "core"]
+)
 def test_the_middle_names_no_vendor_and_no_family(package):
     named = {
         file.name: found[0]

@@ -13,7 +13,7 @@ from npudoctor.graph.queries import infer_types
 from npudoctor.jobs.reduce import reduce
 from npudoctor.search import minimize as search
 from npudoctor.settings import changed
-from npudoctor.trials.allowance import Allowance
+from npudoctor.trials.budget import Budget
 
 
 def random_graph(chance, size):
@@ -145,7 +145,7 @@ def test_dimensions_shrink_to_the_threshold_and_weights_are_replaced(tmp_path):
 
 def test_a_spent_budget_returns_the_best_so_far(tmp_path, monkeypatch):
     until_the_first_gain = property(lambda _: 0 if (tmp_path / "r.onnx").exists() else 1000)
-    monkeypatch.setattr(Allowance, "seconds_left", until_the_first_gain)
+    monkeypatch.setattr(Budget, "seconds_left", until_the_first_gain)
     report, result = reduce_with_checker(random_graph(random.Random(0), 400), "len(ops) > 20", tmp_path)
     assert len(result.graph.node) == report.reproducer.nodes == 36
     assert not report.reproducer.minimal and "best so far" in report.warnings[0]

@@ -10,8 +10,8 @@ import pytest
 from support import ROOT, chain, eventually, linux_only
 
 from npudoctor import Options, Progress, check, read_report
-from npudoctor.search.releases import edge
 from npudoctor.settings import changed
+from npudoctor.strategies.releases import edge
 
 QUICK = Options(idle=1.5, dumps=False, max_resets=99)
 
@@ -75,10 +75,20 @@ def test_after_a_pass_older_releases_are_tried(scripted, tmp_path):
     assert config == {"NPU_BYPASS_UMD_CACHING": "YES", "NPU_DEFER_WEIGHTS_LOAD": "YES"}
 
 
+def edge_of(names, results):
+    def test(name):
+        yield from ()
+        return results[name]
+
+    with pytest.raises(StopIteration) as ended:
+        next(edge(names, test))
+    return ended.value.value
+
+
 def test_bisecting_passes_over_releases_that_cannot_run():
     results = dict(enumerate(["same", "same", "unavailable", "same", "different", "passes", "passes"]))
-    assert edge(list(results), results.__getitem__) == (3, 5)
-    assert edge([0, 1, 2], results.__getitem__) == (1, None)
+    assert edge_of(list(results), results) == (3, 5)
+    assert edge_of([0, 1, 2], results) == (1, None)
 
 
 def test_a_device_that_stays_broken_stops_the_run(scripted, tmp_path):

@@ -3,10 +3,11 @@ from xml.etree import ElementTree
 import pytest
 from support import SAVED_AS, chain, cli, linux_only, model_from, save
 
-from npudoctor import InputError, Report, read_report
-from npudoctor.jobs.smoke_baseline import changes_since
+from npudoctor import InputError, read_report
+from npudoctor.core.records import Measurement
+from npudoctor.core.run_facts import EarlierRun
 from npudoctor.jobs.smoke_file import read_cases
-from npudoctor.report.findings import Measurement
+from npudoctor.report.conclusions.changes import changes_since
 
 FILE = """[settings]
 openvino = "2030.3.0"
@@ -88,14 +89,14 @@ def test_only_a_slowdown_beyond_the_noise_is_reported(latency, spread, said):
     def rows(latency_ms):
         return [Measurement(name="m", model="m", settings={}, verdict="pass", latency_ms=latency_ms, spread=spread)]
 
-    assert changes_since(Report(measurements=rows(10)), rows(latency), {})[0].startswith(said)
+    assert changes_since(EarlierRun(rows(10), {}), rows(latency), {})[0].startswith(said)
 
 
 def test_the_speed_of_other_settings_is_not_compared():
     before, now = (
         Measurement(name="m", model="m", settings={"batch": n}, verdict="pass", latency_ms=n) for n in (1, 4)
     )
-    assert changes_since(Report(measurements=[before]), [now], {}) == [
+    assert changes_since(EarlierRun([before], {}), [now], {}) == [
         "Speed not compared: m has other settings than in the baseline."
     ]
 

@@ -49,7 +49,7 @@ def test_a_shape_that_follows_the_data_is_left_to_the_cpu_and_a_fault_in_the_res
     assert [part.runs_on for part in split.parts] == ["cpu", "target"]
     assert split.share > 0.9
     assert report.fixed == str(tmp_path / "fixed_chain.py")
-    assert "depends on the data" in report.faults[-1].owner
+    assert "depends on the data" in report.faults[-2].owner and report.faults[-1].operators == ["Softplus"]
     assert "Softplus" not in operators(tmp_path, split, "target") + operators(tmp_path, split, "cpu")
     assert json.loads((tmp_path / "fixed_chain.json").read_bytes())["inputs"] == {"x": [1, 4, None]}
 

@@ -8,22 +8,24 @@ import pytest
 from support import SHARED, cli, linux_only, model_from, needs_shared, save
 
 from npudoctor import Options, Progress, Report, Settings, check
+from npudoctor.core.evidence import Fault
+from npudoctor.core.fault_facts import Tried
+from npudoctor.core.records import Threshold, result_of
 from npudoctor.core.remedies import MoveTo, SetRelease, SetStack
+from npudoctor.core.trial import Trial
 from npudoctor.families.loading import load_model
+from npudoctor.graph.store import Store
 from npudoctor.jobs.session import Session
 from npudoctor.report import summary
 from npudoctor.report.conclusions.statements import statements
 from npudoctor.report.findings import Experiment
-from npudoctor.search.candidates import installed_release
-from npudoctor.search.evidence import Fault, Tried
-from npudoctor.search.records import Threshold, result_of
 from npudoctor.settings import changed, setup_of
+from npudoctor.strategies.releases import installed_release
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.signature import reason_for
 from npudoctor.toolchains.openvino import toolchain as intel
 from npudoctor.toolchains.witnesses import WITNESSES
-from npudoctor.trials.trial import Trial
 from npudoctor.trials.witness import SupervisedWitness
 
 pytestmark = linux_only
@@ -170,24 +172,26 @@ def test_the_line_that_explains_is_quoted_in_place_of_one_that_only_says_that_it
 def bench(tmp_path):
     with Scratch() as scratch:
         session = Session("check", tmp_path, scratch, QUICK, Progress())
-        with contextlib.closing(session.bench.lab):
-            yield session.bench
+        with contextlib.closing(session.lab):
+            yield session.lab, Store(scratch.folder, Progress())
 
 
 @pytest.mark.parametrize(("nodes", "takers"), [(300, 3), (20_000, 2), (20_001, 1)])
 def test_a_witness_is_not_asked_about_a_graph_that_it_would_take_too_long_over(nodes, takers, bench):
+    lab, store = bench
     chain = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(nodes))
     model = model_from(f"g (float[2] v0) => (float[2] v{nodes}) {{ {chain} }}")
-    graph = bench.store.save(ir.from_proto(model))
-    asked = [about for about in WITNESSES if SupervisedWitness(bench.lab, about).takes(graph)]
+    graph = store.save(ir.from_proto(model))
+    asked = [about for about in WITNESSES if SupervisedWitness(lab, about).takes(graph)]
     assert asked == list(WITNESSES[:takers])
 
 
 @pytest.mark.parametrize(("kind", "gives_an_opinion"), [("float16", False), ("float", True)])
 def test_a_witness_whose_own_fp16_overflows_gives_no_opinion(kind, gives_an_opinion, bench):
+    lab, store = bench
     # Its infinity would put the blame for a device's overflow on the model.
     model = model_from(f"g ({kind}[2] x) => ({kind}[2] y) {{ large = Exp(x)  y = Log(large) }}")
     feed = {"x": np.full(2, 1000, np.float16 if kind == "float16" else np.float32)}
-    witness = SupervisedWitness(bench.lab, next(w for w in WITNESSES if w.name == "onnx.reference"))
-    answer = witness.run(bench.store.save(ir.from_proto(model)), [feed], "A reference")
+    witness = SupervisedWitness(lab, next(w for w in WITNESSES if w.name == "onnx.reference"))
+    answer = witness.run(store.save(ir.from_proto(model)), [feed], "A reference")
     assert isinstance(answer, list) == gives_an_opinion

@@ -51,10 +51,7 @@ class Model(ABC):
 
     @cached_property
     def sha256(self) -> str | None:
-        if not self.files:
-            return None
-        with self.files[0].open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(self.files[0]) if self.files else None
 
     @property
     def stem(self) -> str:
@@ -157,6 +154,11 @@ class ModelFile:
     stream: IO[bytes]
     head: bytes  # its first bytes
     zipped: bool
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def most_unpacked(file_size: int) -> int:

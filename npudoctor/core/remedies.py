@@ -5,16 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from npudoctor.core.installer import Installer
-from npudoctor.core.setups import Batch, Setup
+from npudoctor.core.setups import Batch, Edit, Part, Plan, Setup, Workshop
 from npudoctor.core.target import Target
+from npudoctor.graph.rewrites import Rewrite, rewritten
+from npudoctor.graph.static import fold_shapes
+from npudoctor.graph.store import GraphFile
+from npudoctor.numerics.taps import value_ranges
 from npudoctor.text import describe_changes, describe_sizes
-
-if TYPE_CHECKING:
-    from npudoctor.graph.rewrites import Rewrite
-    from npudoctor.graph.store import GraphFile
 
 # How a user would make a change.
 Route = Literal["config", "model", "release", "setting", "property", "split", "device"]
@@ -27,6 +27,7 @@ class Remedy(ABC):
     informs: bool = field(default=False, kw_only=True)  # it helps to explain, and is never advised
     risky: bool = field(default=False, kw_only=True)  # it is proved only if nothing safer works
     changes_graph: ClassVar[bool] = False
+    moves_culprit: ClassVar[bool] = False  # off the target, so that the fault is gone whatever fails next
 
     @property
     @abstractmethod
@@ -76,6 +77,10 @@ def applied(setup: Setup, remedies: Iterable[Remedy]) -> Setup:
 
 def name_of(remedies: Iterable[Remedy]) -> str:
     return " and ".join(remedy.name for remedy in remedies)
+
+
+def only_informs(remedies: Iterable[Remedy]) -> bool:
+    return any(remedy.informs for remedy in remedies)
 
 
 def settings_of(remedies: Iterable[Remedy]) -> dict[str, Any]:
@@ -285,11 +290,23 @@ class FixShapes(Remedy):
         return f"give the inputs static shapes ({describe_sizes(self.sizes)}), with the shape arithmetic folded"
 
     def apply(self, setup: Setup) -> Setup:
-        return setup.with_variant(shapes=self.shapes, folded=not self.left_open)
+        resized = replace(setup.variant, shapes=self.shapes)
+        return replace(setup, variant=resized if self.left_open else resized.edited(Fold()))
 
 
 @dataclass(frozen=True)
-class Rewriting(Remedy):
+class Fold(Edit):
+    """Works out the shape arithmetic that static inputs make constant."""
+
+    def edit(self, plan: Plan, workshop: Workshop) -> Plan:
+        (part,) = plan.parts
+        model = part.graph.load()
+        fold_shapes(model)
+        return replace(plan, parts=[Part(workshop.store.save(model))])
+
+
+@dataclass(frozen=True)
+class Rewriting(Remedy, Edit):
     """Respells nodes: where the reproducer's pattern recurs or, with no pattern, wherever the rewrite fits."""
 
     rewrite: Rewrite
@@ -313,4 +330,23 @@ class Rewriting(Remedy):
         return self.rewrite.description
 
     def apply(self, setup: Setup) -> Setup:
-        return setup.with_variant(rewrites=(*setup.variant.rewrites, self))
+        return replace(setup, variant=setup.variant.edited(self))
+
+    @property
+    def exact(self) -> bool:
+        return self.rewrite.exact
+
+    def edit(self, plan: Plan, workshop: Workshop) -> Plan:
+        parts, labels = [], list(plan.rewritten)
+        for part in plan.parts:
+            graph, replaced = self.on(part.graph, workshop) if part.runs_on == "target" else (part.graph, [])
+            parts.append(replace(part, graph=graph))
+            labels += replaced
+        return replace(plan, parts=parts, rewritten=labels)
+
+    def on(self, graph: GraphFile, workshop: Workshop) -> tuple[GraphFile, list[str]]:
+        """Returns the graph, rewritten if that fits anywhere, and the labels of the nodes replaced."""
+        model = graph.load()
+        ranges = value_ranges(workshop.referee, graph, workshop.feeds(graph)) if self.rewrite.needs_ranges else {}
+        labels = rewritten(self.rewrite, model, self.pattern.model if self.pattern else None, ranges)
+        return workshop.store.save(model) if labels else graph, labels

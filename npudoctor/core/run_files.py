@@ -43,7 +43,7 @@ class RunFiles:
     def __init__(self, out: Path) -> None:
         self._named: list[Path] = []
         self._inputs: list[Path] = []
-        self._out, self._models = out, ""
+        self.out, self._models = out, ""
         self._lock = threading.RLock()
         self._fresh: set[str] = set()
         try:
@@ -56,6 +56,11 @@ class RunFiles:
         self._inputs += inputs
         self._named += outputs
         refuse_inputs(self._named, self._inputs)
+
+    def relative(self, path: Path) -> str:
+        """Returns a path as the report gives it. Windows has no relative path to another drive."""
+        same_drive = path.absolute().drive == self.out.absolute().drive
+        return Path(os.path.relpath(path, self.out) if same_drive else path.absolute()).as_posix()
 
     def is_input(self, path: Path) -> bool:
         return any(is_same(path, given) for given in self._inputs)
@@ -103,7 +108,7 @@ class RunFiles:
 
     def remove_stale(self, models: str, is_of_one_run: Callable[[Path], bool]) -> None:
         """Deletes from the folder what was written for other `models`, and what holds for one run only."""
-        self._models, folder = models, self._out.resolve()
+        self._models, folder = models, self.out.resolve()
         self._fresh.clear()
 
         def is_stale(path: Path, entry: _Written) -> bool:
@@ -115,7 +120,7 @@ class RunFiles:
     def _remove(self, is_stale: Callable[[Path, _Written], bool]) -> None:
         with self._lock:
             for key in self._written.keys() - self._fresh:
-                path = self._out / key
+                path = self.out / key
                 if is_stale(path.resolve(), self._written[key]) and self._are_free([path]):
                     path.unlink(missing_ok=True)
                     del self._written[key]
@@ -130,13 +135,13 @@ class RunFiles:
 
     def _key(self, path: Path) -> str:
         """A file inside the folder stays ours when the folder is moved."""
-        full, folder = path.parent.resolve() / path.name, self._out.resolve()
+        full, folder = path.parent.resolve() / path.name, self.out.resolve()
         return (full.relative_to(folder) if full.is_relative_to(folder) else full).as_posix()
 
     def _save(self) -> None:
-        unfinished = self._out / f"{LIST}.new"
+        unfinished = self.out / f"{LIST}.new"
         unfinished.write_bytes(msgspec.json.encode(self._written))
-        unfinished.replace(self._out / LIST)
+        unfinished.replace(self.out / LIST)
 
 
 def _stamp(path: Path) -> str | None:

@@ -1,18 +1,21 @@
-"""The three things that can differ between two trials of one model."""
+"""How a model is run: a setup is the recipe, and a plan is what would be shipped."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import msgspec
 
 from npudoctor.core.program import Program
 from npudoctor.core.target import Target
-
-if TYPE_CHECKING:
-    from npudoctor.core.remedies import Rewriting
+from npudoctor.graph.arrays import Feed
+from npudoctor.graph.cutter import Cutter
+from npudoctor.graph.split import chain
+from npudoctor.graph.store import GraphFile, Store
+from npudoctor.numerics.referee import Referee
 
 Batch = int | Literal["dynamic"]
 
@@ -25,16 +28,18 @@ class Variant:
     batch: Batch | None = None
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by input; an axis of 0 stays open
     dims: Mapping[str, int] = field(default_factory=dict)  # by the dimension's name
-    folded: bool = False  # the shape arithmetic that these sizes make constant is worked out
-    rewrites: tuple[Rewriting, ...] = ()
+    edits: tuple[Edit, ...] = ()  # made in this order
 
     @property
-    def is_edited(self) -> bool:
-        return self.folded or bool(self.rewrites)
+    def is_exact(self) -> bool:
+        return all(edit.exact for edit in self.edits)
 
     def unedited(self) -> Variant:
         """Returns the variant whose outputs an edited one must match."""
-        return replace(self, folded=False, rewrites=())
+        return replace(self, edits=())
+
+    def edited(self, edit: Edit) -> Variant:
+        return replace(self, edits=(*self.edits, edit))
 
     def choosing(self, **choices: Any) -> Variant:
         return replace(self, choices={**self.choices, **choices})
@@ -68,3 +73,74 @@ class Setup:
         """Returns the setup as the report and the journal spell it."""
         fields = {**self.target.flat(), "stack_mb": self.stack_mb, **self.variant.flat()}
         return msgspec.json.decode(msgspec.json.encode(fields), type=dict)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file of a plan."""
+
+    graph: GraphFile
+    name: str = ""  # as the chain knows it
+    runs_on: Literal["target", "cpu"] = "target"
+    light_end: Sequence[str] = ()  # the labels of many nodes that could go to the CPU at little loss
+    patience: float | None = None  # the seconds after which that is better than to wait
+
+
+@dataclass(frozen=True)
+class Chain:
+    """How the parts of a plan run together."""
+
+    program: chain.Plan
+    feeds: Sequence[Feed]  # on which it must agree with the original
+    share: float  # of the arithmetic, on the target
+    on_target: Sequence[bool]  # for each node of the model, in order
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What would be shipped for a variant. One file is a plan of one part."""
+
+    variant: Variant
+    parts: Sequence[Part]
+    rewritten: Sequence[str] = ()  # the labels of the nodes that rewrites replaced
+    chain: Chain | None = None
+
+    @property
+    def on_target(self) -> list[Part]:
+        """The largest first."""
+        parts = (part for part in self.parts if part.runs_on == "target")
+        return sorted(parts, key=lambda part: part.graph.nodes, reverse=True)
+
+
+class Edit(ABC):
+    """Turns one plan into another. It must be hashable, as each plan is made only once."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether the outputs stay the same, but for rounding."""
+        return True
+
+    @abstractmethod
+    def edit(self, plan: Plan, workshop: Workshop) -> Plan: ...
+
+
+class Workshop(Protocol):
+    """What edits and strategies may use: graphs, inputs, and measurements on the CPU. It has no way to the target."""
+
+    store: Store
+    referee: Referee
+
+    def plan(self, variant: Variant) -> Plan: ...
+
+    def graph(self, variant: Variant) -> GraphFile:
+        """Returns the graph of a plan of one part."""
+
+    def sizes(self, graph: GraphFile) -> dict[str, int]:
+        """Returns a size for each dimension that the graph leaves open."""
+
+    def shapes(self, graph: GraphFile) -> dict[str, tuple[int, ...]]: ...
+
+    def feeds(self, graph: GraphFile, sizes: Mapping[str, int] | None = None) -> list[Feed]:
+        """Returns inputs for the graph, or none if it cannot be fed. At other `sizes`, they are made up."""
+
+    def cutter(self, graph: GraphFile) -> Cutter: ...

@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import onnx_ir as ir
 
-from npudoctor.core.family import Model
+from npudoctor.core.family import Model, file_digest
 from npudoctor.core.setups import Variant
 from npudoctor.errors import InputError
 from npudoctor.graph.formats import format_of
@@ -38,12 +39,15 @@ class GraphModel(Model):
     def graph(self, variant: Variant, store: Store) -> GraphFile:
         if self._changed_shapes(variant) or not self.usable_as_is:
             return super().graph(variant, store)
-        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in self.files[1:]]
-        key = hashlib.sha256(f"{self.sha256}{stamps}".encode()).hexdigest()[:24]
+        key = hashlib.sha256(f"{self.sha256}{self._weight_digests}".encode()).hexdigest()[:32]
         return store.adopt(self.files[0], key, self.source)
 
     def takes_any_batch(self) -> bool:
         return has_open_batch(self.source)
+
+    @cached_property
+    def _weight_digests(self) -> list[str]:
+        return [file_digest(file) for file in self.files[1:]]
 
     def _changed_shapes(self, variant: Variant) -> dict[str, list[Dim]]:
         if variant.choices.get("blocks"):

@@ -29,17 +29,6 @@ def arithmetic(model: ir.Model, shapes: Shapes = MappingProxyType({})) -> dict[i
     return {node: 0.0 if data.isdisjoint(node.outputs) else _work(model, node, shapes) for node in model.graph}
 
 
-def shape_arithmetic(model: ir.Model) -> set[ir.Node]:
-    """Returns the top-level nodes whose results follow from shapes, and from nothing else but constants."""
-    data = data_values(model)
-    found: set[ir.Node] = set()
-    for node in model.graph:
-        from_shape = node.op_type in READS_ONLY_SHAPE or not found.isdisjoint(node.predecessors())
-        if from_shape and data.isdisjoint(node.outputs):
-            found.add(node)
-    return found
-
-
 def _work(model: ir.Model, node: ir.Node, shapes: Shapes) -> float:
     def shape(values: Sequence[ir.Value | None], index: int) -> list[int]:
         value = values[index] if index < len(values) else None

@@ -10,8 +10,10 @@ import onnx_ir as ir
 from npudoctor.graph.arithmetic import Shapes, arithmetic
 from npudoctor.graph.queries import bodies_of, reads
 from npudoctor.graph.static import data_values
+from npudoctor.text import count, spell_share
 
 LEAST_SHARE = 0.1  # of the arithmetic; with less on the target, the CPU may as well do it all
+MOST_NAMED = 6
 _NO_REASON = "the provider gave no reason"
 
 
@@ -70,6 +72,17 @@ def place(
     declined = [Declined(operator, counts[operator, reason], reason) for operator, reason in heaviest_first]
     placement = Placement(on_target, len(on_cpu), round(max(share, 0), 6), declined, _parts(computing, left))
     return placement, stretches([node not in left for node in model.graph]) if left else []
+
+
+def left_to_cpu(placement: Placement) -> str:
+    """Returns the declined operators and their share, as part of a sentence."""
+    counts: dict[str, int] = {}
+    for entry in placement.declined:
+        counts[entry.operator] = counts.get(entry.operator, 0) + entry.count
+    named = [f"{number} {operator}" for operator, number in counts.items()]
+    listed = ", ".join(named[:MOST_NAMED]) + (", ..." if len(named) > MOST_NAMED else "")
+    share = spell_share(1 - placement.share)
+    return f"{count(placement.declined_nodes, 'node')} ({listed}), with {share} of the arithmetic"
 
 
 def stretches(on_target: Sequence[bool]) -> list[Stretch]:

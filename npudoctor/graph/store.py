@@ -77,8 +77,8 @@ class Store:
         proto.ClearField("metadata_props")
         digest = hashlib.sha256(proto.SerializeToString(deterministic=True))
         for tensor in outline.large_weights.values():
-            digest.update(self._weights.checksum(tensor).to_bytes(4))
-        return digest.hexdigest()[:24]
+            digest.update(self._weights.checksum(tensor))
+        return digest.hexdigest()[:32]
 
 
 class _Loaded:

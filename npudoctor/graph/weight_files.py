@@ -1,12 +1,12 @@
 """The files in which a run keeps each large weight, once."""
 
+import hashlib
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from npudoctor.compression import zlib
 from npudoctor.graph.tensors import bytes_of, identity, padding
 from npudoctor.progress import Progress
 
@@ -25,7 +25,7 @@ class WeightFiles:
         self.folder = folder
         self._progress = progress
         self._places: dict[Hashable, Place] = {}
-        self._checksums: dict[Hashable, int] = {}
+        self._checksums: dict[Hashable, bytes] = {}
         self._alive: list[ir.TensorProtocol] = []  # so that no identity is given to other bytes
 
     def put(self, tensors: Iterable[ir.TensorProtocol]) -> None:
@@ -51,12 +51,12 @@ class WeightFiles:
         """Says where a tensor that was `put` lies."""
         return self._places[identity(tensor)]
 
-    def checksum(self, tensor: ir.TensorProtocol) -> int:
-        """Returns a checksum of the tensor's bytes, reading them at most once."""
+    def checksum(self, tensor: ir.TensorProtocol) -> bytes:
+        """Returns the SHA-256 of the tensor's bytes, reading them at most once."""
         if identity(tensor) not in self._checksums:
             self._note(tensor, bytes_of(tensor))
         return self._checksums[identity(tensor)]
 
     def _note(self, tensor: ir.TensorProtocol, data: bytes | memoryview) -> None:
-        self._checksums[identity(tensor)] = zlib.crc32(data)
+        self._checksums[identity(tensor)] = hashlib.sha256(data).digest()
         self._alive.append(tensor)

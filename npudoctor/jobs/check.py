@@ -6,8 +6,25 @@ from pathlib import Path
 from npudoctor.core.family import Audience, Model
 from npudoctor.core.installer import Installer
 from npudoctor.core.options import Options
+from npudoctor.core.records import Releases, Result, result_of
 from npudoctor.core.remedies import SetRelease
+from npudoctor.core.run_facts import (
+    Baseline,
+    BuildsCompared,
+    ConfigCopied,
+    Implied,
+    NotDiagnosed,
+    OlderReleaseFails,
+    OtherBuildPasses,
+    OwnReleaseNotTested,
+    ReleasesNotTried,
+    ReleasesTried,
+    ReleasesUnknown,
+    SizedFileWritten,
+    StackRefused,
+)
 from npudoctor.core.setups import Setup
+from npudoctor.core.strategy import Goal
 from npudoctor.defaults import DEFAULT_MODEL
 from npudoctor.errors import UnavailableError
 from npudoctor.jobs.output_files import files_of
@@ -17,15 +34,15 @@ from npudoctor.report.conclusions.workarounds import workarounds
 from npudoctor.report.report import Report
 from npudoctor.search import baseline as first
 from npudoctor.search.case import Case
-from npudoctor.search.diagnosis import diagnose as find_causes
-from npudoctor.search.evidence import Baseline, ConfigCopied, OtherBuildPasses
-from npudoctor.search.handouts import Handouts
-from npudoctor.search.inquiry import Inquiry, reached_the_model
-from npudoctor.search.measuring import measure_headroom
-from npudoctor.search.releases import try_older_releases
-from npudoctor.search.steps import Goal
+from npudoctor.search.inquiry import Inquiry
+from npudoctor.search.measuring import look_inside, measure_headroom
+from npudoctor.search.shipping import Shipper
+from npudoctor.search.verifier import is_beyond_luck
 from npudoctor.settings import Request, Settings, setup_of, validated
-from npudoctor.text import default_folder, shell_words
+from npudoctor.strategies.releases import releases_around
+from npudoctor.text import default_folder
+
+_RECENT_RELEASES = 6
 
 
 def check(
@@ -53,16 +70,16 @@ def check(
         if baseline.trial.verdict == "unavailable":
             return
         if request.other:
-            baseline = _compare_builds(case, baseline, request)
+            baseline = _compare_builds(session, case, baseline, request)
         if baseline.trial.passed and diagnose and (failing := first.other_batches(case, baseline.setup)):
-            case.bench.evidence.add(baseline := failing)
+            case.evidence.add(baseline := failing)
         if baseline.trial.passed:
-            _after_pass(case, baseline.setup, request, diagnose, try_versions)
+            _after_pass(session, case, baseline.setup, request, diagnose, try_versions)
         else:
             try:
-                _after_failure(case, baseline, diagnose, try_versions)
+                _after_failure(session, case, baseline, diagnose, try_versions)
             finally:  # the time may run out after a workaround is found
-                _copy_config(case, request)
+                _copy_config(session, case, request)
 
     files = [*(Path(file) for file in (model, inputs) if file), *files_of(request)]
     folder = Path(out or default_folder(str(model)))
@@ -75,19 +92,15 @@ def as_request(settings: Settings | Request | None) -> Request:
 
 def open_case(session: Session, source: str | Path, request: Request, inputs: str | Path | None) -> tuple[Case, Setup]:
     """Loads the model while its first probe starts, and begins the session."""
-    bench = session.bench
     try:
-        bench.lab.prepare(request.setup())
+        session.lab.prepare(request.setup())
     except UnavailableError:  # if only the program's stack is the trouble, the check goes on without it
-        bench.lab.prepare(setup_of(request.settings))
+        session.lab.prepare(setup_of(request.settings))
     model = session.load(source)
     setup = _setup_for(model, request)
-    case = Case(bench, model, setup.variant, Path(inputs) if inputs else None)
-    first.require_readable(case, setup)
+    case = session.case(model, setup, Path(inputs) if inputs else None)
     session.begin(setup)
-    bench.remark("warnings", *request.warnings)
-    bench.remark("notes", *request.notes)
-    bench.remark("not_tested", *request.not_tested)
+    session.evidence.add(Implied(request.warnings, request.notes, request.not_tested))
     return case, setup
 
 
@@ -96,7 +109,7 @@ def take_baseline(case: Case, setup: Setup, will_diagnose: bool) -> Baseline:
     baseline = first.first_trial(case, setup, diagnosis="possible" if will_diagnose else "none")
     if baseline.trial.verdict == "unavailable" and setup.program and setup.program.stack_mb:
         baseline = _with_default_stack(case, baseline)
-    case.bench.evidence.add(baseline)
+    case.evidence.add(baseline)
     if baseline.trial.verdict != "unavailable":
         first.note_what_is_left(case, baseline.setup)
     return baseline
@@ -111,83 +124,90 @@ def _setup_for(model: Model, request: Request) -> Setup:
 def _with_default_stack(case: Case, refused: Baseline) -> Baseline:
     """Some machines let no trial have the program's stack, and that must not end the check."""
     setup = refused.setup
-    if not setup.program or setup.stack_mb != setup.program.stack_mb:
+    if not (setup.program and setup.stack_mb) or setup.stack_mb != setup.program.stack_mb:
         return refused
     plain = first.first_trial(case, replace(setup, stack_mb=None, program=replace(setup.program, stack_mb=None)))
     if plain.trial.verdict != "unavailable":
-        case.bench.remark("not_tested", f"The program's own {setup.stack_mb} MB of stack. {refused.trial.reason}")
+        case.evidence.add(StackRefused(setup.stack_mb, refused.trial))
     return plain
 
 
-def _compare_builds(case: Case, ours: Baseline, request: Request) -> Baseline:
+def _compare_builds(session: Session, case: Case, ours: Baseline, request: Request) -> Baseline:
     """Goes on with the build that fails."""
-    bench, other = case.bench, request.other
+    other = request.other
     assert other
     setup = _setup_for(case.model, other)
     if not ours.setup.stack_mb:  # both get the default, so that they can be compared
         setup = replace(setup, stack_mb=None)
     theirs = Baseline(case.model, setup, case.run(case.whole(setup, "The whole model, as in the second --app")))
-    verdicts = f"The first build: {ours.trial.verdict}; the second: {theirs.trial.verdict}"
-    bench.remark(
-        "causes", f"{verdicts}. What differs: {'; '.join(request.differences) or 'nothing in their libraries'}."
-    )
+    case.evidence.add(BuildsCompared(ours.trial.verdict, theirs.trial.verdict, request.differences))
     (bad, _), (good, folder) = sorted(
         [(ours, request.app), (theirs, other.app)], key=lambda run: not run[0].trial.failed
     )
     if bad is not ours:
-        bench.evidence.add(bad)
+        case.evidence.add(bad)
     if bad.trial.failed and good.trial.passed:
         target = good.setup.target
         release = SetRelease(target, Installer.of(target).release(target) or "")
-        needed = Inquiry(case, bad.as_fault()).measure_control().passes_needed
-        plan = case.whole(good.setup, f"Again: {release.name}")
-        repeats = case.run_all(replace(plan, repeat=run) for run in range(1, needed or 0))
-        verified = bool(needed) and all(trial.passed for trial in repeats)
-        bench.evidence.add(OtherBuildPasses(str(folder), release, good.trial, verified))
+        verified = is_beyond_luck(Inquiry(case, bad.as_fault(), session.files), good.setup, f"Again: {release.name}")
+        case.evidence.add(OtherBuildPasses(str(folder), release, good.trial, verified))
     return bad
 
 
-def _after_pass(case: Case, setup: Setup, request: Request, diagnose: bool, try_versions: bool) -> None:
-    toolchain, title = Installer.of(setup.target), setup.target.toolchain.title
-    if not request.app and toolchain.is_found_in_apps and (release := toolchain.release(setup.target)):
-        program = Audience.of(case.model).program_nearby()
-        how = (
-            f"Found {program}: add {shell_words(['--app', str(program)])}"
-            if program
-            else "To test that, add --app PROGRAM"
-        )
-        own = f"Your own program's {title}, which may not be this one ({title} {release})"
-        case.bench.remark("not_tested", f"{own}. {how}, or --try-versions.")
+def _after_pass(
+    session: Session, case: Case, setup: Setup, request: Request, diagnose: bool, try_versions: bool
+) -> None:
+    target, installer = setup.target, Installer.of(setup.target)
+    if not request.app and installer.is_found_in_apps and (release := installer.release(target)):
+        case.evidence.add(OwnReleaseNotTested(SetRelease(target, release), Audience.of(case.model).program_nearby()))
     if diagnose:
-        if file := Handouts(case).write(setup):
-            case.bench.remark("advice", f"{file} is the model at these sizes.")
+        if file := Shipper(case, session.files, session.progress).write(setup).file:
+            case.evidence.add(SizedFileWritten(file))
         case.choose_sizes(setup.variant)
         measure_headroom(case, setup.variant)
     if try_versions:
-        try_older_releases(case, setup)
+        _try_older_releases(case, setup)
 
 
-def _copy_config(case: Case, request: Request) -> None:
+def _try_older_releases(case: Case, setup: Setup) -> None:
+    """Tries those that the user's own program probably carries."""
+    if isinstance(known := releases_around(setup.target), ReleasesUnknown):
+        case.evidence.add(known)
+        return
+    current, older, _ = known
+    tried: dict[str, Result] = {current: "passes"}
+    releases = [SetRelease(setup.target, name) for name in older[:_RECENT_RELEASES]]
+    trials = case.run_all(case.whole(release.apply(setup), release.name) for release in releases)
+    for release, trial in zip(releases, trials, strict=True):
+        tried[release.version] = "different" if trial.failed else result_of(trial, trial)
+        if trial.failed:
+            case.evidence.add(OlderReleaseFails(release, trial))
+    case.evidence.add(ReleasesTried(Releases(title=setup.target.toolchain.title, tried=tried)))
+
+
+def _copy_config(session: Session, case: Case, request: Request) -> None:
     """Writes the user's config, with the best advice that needs only that, into the output folder."""
-    bench = case.bench
-    ways = (way for way in workarounds(bench.evidence) if way.verified and not (way.overflows or way.model))
+    ways = (way for way in workarounds(case.evidence) if way.verified and not (way.overflows or way.model))
     lines = next((way.config for way in ways if way.config), None)
     if (
         lines
         and request.configs
         and (data := Audience.of(case.model).config_with(lines, original := request.configs[-1]))
     ):
-        with bench.files.writing(bench.out / f"{original.stem}.npudoctor{original.suffix}") as path:
+        with session.files.writing(session.files.out / f"{original.stem}.npudoctor{original.suffix}") as path:
             path.write_bytes(data)
-        bench.evidence.add(ConfigCopied(lines, bench.relative_path(path)))
+        case.evidence.add(ConfigCopied(lines, session.files.relative(path)))
 
 
-def _after_failure(case: Case, baseline: Baseline, diagnose: bool, try_versions: bool) -> None:
+def _after_failure(session: Session, case: Case, baseline: Baseline, diagnose: bool, try_versions: bool) -> None:
     target = baseline.setup.target
     if not diagnose:
-        case.bench.remark("next_steps", "Run it again without --no-diagnose, to look for the cause and a workaround.")
-    elif reached_the_model(baseline.trial):
-        find_causes(case, baseline.as_fault(), Goal(try_versions))
+        case.evidence.add(NotDiagnosed())
+    elif baseline.trial.reached_the_model:
+        engine, fault = session.engine(case, Goal(try_versions)), baseline.as_fault()
+        first.ask_the_reference(case, fault)
+        engine.diagnose(fault)
+        engine.write_reproducers()
+        look_inside(case, fault)
     if not try_versions and Installer.of(target).release(target):
-        title = target.toolchain.title
-        case.bench.remark("next_steps", f"--try-versions finds the {title} releases that work; it downloads them.")
+        case.evidence.add(ReleasesNotTried(target))

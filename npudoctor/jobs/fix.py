@@ -2,24 +2,22 @@
 
 from pathlib import Path
 
+from npudoctor.core.evidence import Fault
+from npudoctor.core.fault_facts import Cure, Shipped
 from npudoctor.core.options import Options
-from npudoctor.core.setups import Setup
+from npudoctor.core.run_facts import Baseline, FileWritten, InputsRefused, NothingWritten
+from npudoctor.core.strategy import Goal
 from npudoctor.jobs.check import as_request, open_case, take_baseline
 from npudoctor.jobs.output_files import files_of, guard_output
 from npudoctor.jobs.session import Session, Show, run_session
 from npudoctor.progress import Progress
 from npudoctor.report.report import Report
+from npudoctor.search.baseline import ask_the_reference
 from npudoctor.search.case import Case
-from npudoctor.search.diagnosis import diagnose
-from npudoctor.search.evidence import Cure, FileWritten, SplitFound
-from npudoctor.search.handouts import Handouts
-from npudoctor.search.inquiry import reached_the_model
-from npudoctor.search.measuring import measure_headroom
-from npudoctor.search.moving import move_more_onto_target
-from npudoctor.search.steps import Goal
+from npudoctor.search.measuring import look_inside, measure_headroom
+from npudoctor.search.shipping import Shipper
 from npudoctor.settings import Request, Settings
 from npudoctor.text import default_folder
-from npudoctor.trials.trial import Trial
 
 
 def fix(
@@ -43,42 +41,43 @@ def fix(
     guard_output(path, given)
 
     def job(session: Session) -> None:
-        bench = session.bench
         case, setup = open_case(session, model, request, inputs)
         guard_output(path, case.model.files, case.graph(setup.variant).format.suffix)
         baseline = take_baseline(case, setup, will_diagnose=True)
         if baseline.trial.passed:
-            Handouts(case, path).write(baseline.setup)
-            bench.evidence.add(FileWritten(str(path), baseline.trial))
-            if not _improve_placement(case, baseline.setup, baseline.trial, path):
-                bench.remark("advice", f"It runs unchanged. {path} is the model as it was tested.")
-            case.choose_sizes(setup.variant)
-            measure_headroom(case, setup.variant)
-        elif baseline.trial.failed and reached_the_model(baseline.trial):
-            try:
-                diagnose(case, baseline.as_fault(), Goal(file=path))
-            finally:  # the time may run out on a reproducer, after the file is written
-                _note_result(session, path)
-            if cure := bench.evidence.last(Cure):
-                _improve_placement(case, cure.setup, cure.trial, path)
+            _hand_over(session, case, baseline, path)
+        elif baseline.trial.failed and baseline.trial.reached_the_model:
+            _repair(session, case, baseline.as_fault(), path)
 
     folder = Path(out or default_folder(str(model), "fix"))
     return run_session("fix", folder, given, options or Options(), progress or Progress(), show, job, [path])
 
 
-def _improve_placement(case: Case, setup: Setup, passed: Trial, path: Path) -> bool:
-    """Replaces the file by one that leaves less to the CPU, if there is one. Says whether there was."""
-    if trial := move_more_onto_target(case, setup, passed, Handouts(case, path)):
-        case.bench.evidence.add(FileWritten(str(path), trial))
-    return bool(trial)
+def _hand_over(session: Session, case: Case, passed: Baseline, path: Path) -> None:
+    Shipper(case, session.files, session.progress, path).write(passed.setup)
+    try:
+        session.engine(case, Goal(file=path)).improve(passed.setup, passed.trial)
+    finally:
+        cure = case.evidence.last(Cure)
+        case.evidence.add(FileWritten(str(path), cure.trial if cure else passed.trial, is_unchanged=not cure))
+    case.choose_sizes(passed.setup.variant)
+    measure_headroom(case, passed.setup.variant)
 
 
-def _note_result(session: Session, path: Path) -> None:
-    bench = session.bench
-    cure, split = bench.evidence.last(Cure), bench.evidence.last(SplitFound)
-    if cure:
-        bench.evidence.add(FileWritten(str(path), cure.trial))
-    elif split and not split.doubt:
-        bench.evidence.add(FileWritten(str(path.with_name(Path(split.script).name)), split.trial))
-    elif not split:
-        bench.remark("next_steps", f"{path} was not written. `npudoctor check` also tries settings and other releases.")
+def _repair(session: Session, case: Case, fault: Fault, path: Path) -> None:
+    ask_the_reference(case, fault)
+    if refused := case.evidence.last(InputsRefused):
+        raise refused.error
+    engine = session.engine(case, Goal(file=path))
+    try:
+        engine.diagnose(fault)
+        if (cure := case.evidence.last(Cure)) and not cure.plan.chain:
+            engine.improve(cure.setup, cure.trial)
+    finally:  # the time may run out after the file is written
+        if cure := case.evidence.last(Cure):
+            written = path.with_name(Path(cure.files.script).name) if cure.files.script else path
+            case.evidence.add(FileWritten(str(written), cure.trial))
+        elif not case.evidence.of(Shipped):
+            case.evidence.add(NothingWritten(path))
+    engine.write_reproducers()
+    look_inside(case, fault)

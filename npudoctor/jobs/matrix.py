@@ -12,10 +12,12 @@ from typing import Any
 import msgspec
 
 from npudoctor import __version__
+from npudoctor.core.evidence import Fault
 from npudoctor.core.family import Model
 from npudoctor.core.installer import Installer
 from npudoctor.core.options import Options
 from npudoctor.core.run_files import RunFiles
+from npudoctor.core.strategy import Goal, Strategy, Turn
 from npudoctor.core.toolchain import Inspector
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.families.loading import load_model
@@ -29,10 +31,10 @@ from npudoctor.report import folder
 from npudoctor.report.findings import Cell, Failure, ModelFacts
 from npudoctor.report.folder_lock import locked
 from npudoctor.report.report import Report
-from npudoctor.search.baseline import other_batches
-from npudoctor.search.diagnosis import name_culprits
-from npudoctor.search.inquiry import reached_the_model
+from npudoctor.search.baseline import ask_the_reference, other_batches
+from npudoctor.search.case import Case
 from npudoctor.settings import Request, Settings, changed, setup_of, target_fields, validated
+from npudoctor.strategies import shapes
 from npudoctor.supervisor.outcome import Verdict
 from npudoctor.text import model_stem
 
@@ -119,10 +121,10 @@ def _test(
         case, setup = open_case(session, pairing.source, Request(pairing.settings), None)
         baseline = take_baseline(case, setup, will_diagnose=False)
         if baseline.trial.passed and share and (failing := other_batches(case, baseline.setup)):
-            case.bench.evidence.add(baseline := failing)
-        if baseline.trial.failed and share and reached_the_model(baseline.trial):
-            with case.bench.lab.allowance.at_most(share):
-                name_culprits(case, baseline.as_fault())
+            case.evidence.add(baseline := failing)
+        if baseline.trial.failed and share and baseline.trial.reached_the_model:
+            with case.lab.budget.at_most(share):
+                _name_culprits(session, case, baseline.as_fault())
 
     if options.budget <= 0:
         return _untested(pairing, "timeout", "the run's time was up; a larger --budget goes further")
@@ -132,6 +134,11 @@ def _test(
         progress.finding(str(error))
         return _untested(pairing, "unavailable", str(error))
     return cells_of(report, pairing.source, f"{pairing.folder}/report.html")[0]
+
+
+def _name_culprits(session: Session, case: Case, fault: Fault) -> None:
+    ask_the_reference(case, fault)
+    session.engine(case, Goal(), [Strategy(shapes.where_needed, Turn.OBVIOUS)]).name_culprits(fault)
 
 
 def _untested(pairing: _Pairing, verdict: Verdict, why: str) -> Cell:

@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from npudoctor import toolchains
+from npudoctor.core.records import Checked, Measurement
 from npudoctor.errors import InputError
 from npudoctor.graph.placement import Placement
 from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.report.bundle import read_bundle
-from npudoctor.report.findings import Cell, Checked, FaultFound, Measurement
+from npudoctor.report.findings import Cell, FaultFound
 from npudoctor.report.report import Report, read_report
 from npudoctor.report.summary import DEPTHS, VERDICTS
-from npudoctor.search.placing import spell_share
 from npudoctor.settings import Settings, setup_of
 from npudoctor.supervisor.outcome import Verdict
-from npudoctor.text import describe_changes, describe_sizes, shell_words, spell_value
-from npudoctor.trials.trial import DECLINED
+from npudoctor.text import describe_changes, describe_sizes, listed, shell_words, spell_share, spell_value
 
 _PLACE = ("runtime", "device", "platform", "provider")
 _MACHINE = ("CPU", "GPU", "NPU driver", "System")
@@ -154,37 +153,18 @@ def _summary(
 
 def _culprit(report: Report) -> str:
     if report.faults:
-        return "; then ".join(_of_fault(report, number, fault) for number, fault in enumerate(report.faults, 1))
+        return "; then ".join(map(_of_fault, report.faults))
     if report.reproducer and report.reproducer.operators:
-        return _at([node.op for node in report.reproducer.operators])
+        return f"at {listed([node.op for node in report.reproducer.operators])}"
     if report.verdict == "unavailable":
         return _shortened(report.failure.summary if report.failure else " ".join(report.warnings[:1]))
     return _shortened(report.failure.summary) if report.failure else ""
 
 
-def _of_fault(report: Report, number: int, fault: FaultFound) -> str:
-    trial = next((trial for trial in report.trials if trial.id == fault.trial), None)
-    if trial and trial.accuracy and trial.accuracy.errors and fault.kind == "wrong-values":
-        return " ".join(filter(None, [f"{trial.accuracy.worst:.1%} off", _at_few(fault)]))
-    if any(tried.fault == number and tried.needed and "shapes" in tried.settings for tried in report.experiments):
-        return "needs static shapes"
-    if fault.kind == DECLINED and trial and trial.placement:
-        return f"declines {_listed([entry.operator for entry in trial.placement.declined])}"
-    return _at_few(fault) or _shortened(fault.summary)
-
-
-def _at_few(fault: FaultFound) -> str:
-    """A cut that is still large blames nothing."""
-    return _at(fault.operators) if 0 < len(fault.operators) <= 2 * _MOST_OPERATORS else ""
-
-
-def _at(operators: list[str]) -> str:
-    return f"at {_listed(operators)}"
-
-
-def _listed(operators: list[str]) -> str:
-    distinct = list(dict.fromkeys(operators))
-    return ", ".join(distinct[:_MOST_OPERATORS]) + (", ..." if len(distinct) > _MOST_OPERATORS else "")
+def _of_fault(fault: FaultFound) -> str:
+    if fault.brief or not 0 < len(fault.operators) <= _MOST_OPERATORS:
+        return fault.brief or _shortened(fault.summary)
+    return f"at {listed(fault.operators)}"  # a stored report may have no `brief`
 
 
 def _shortened(text: str) -> str:

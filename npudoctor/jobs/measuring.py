@@ -3,10 +3,10 @@
 from statistics import median
 from typing import Any
 
+from npudoctor.core.records import Measurement
+from npudoctor.core.run_facts import Baseline
+from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.verdict import checked
-from npudoctor.report.findings import Measurement
-from npudoctor.search.evidence import Baseline
-from npudoctor.search.wording import in_words
 
 
 def measurement(name: str, shown: dict[str, Any], run: Baseline, expected: str = "pass") -> Measurement:

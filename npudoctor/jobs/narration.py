@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from npudoctor.core.evidence import Fact, Fault
+from npudoctor.core.fault_facts import LikelyCures, Shipped
+from npudoctor.core.remedies import name_of
+from npudoctor.core.run_facts import Baseline, Measured
 from npudoctor.progress import Progress
 from npudoctor.report import folder
 from npudoctor.report.bundle import DUMP_NOTICE
+from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.statements import statements
-from npudoctor.report.conclusions.workarounds import of_cure, of_split
-from npudoctor.report.findings import Measurement
+from npudoctor.report.conclusions.workarounds import of_shipped
 from npudoctor.report.report import Report
-from npudoctor.search.evidence import Baseline, Cure, Fault, SplitFound
-from npudoctor.search.wording import in_words
 
 _MOST_LEFT_OUT = 3
 
 
-def narrate(item: object, progress: Progress) -> None:
+def narrate(item: Fact, progress: Progress) -> None:
     for section, text in statements(item):
         if section == "causes":
             progress.finding(text)
@@ -27,13 +29,13 @@ def narrate(item: object, progress: Progress) -> None:
             progress.finding(in_words(trial))
         case Fault(applied=applied) if applied:
             progress.finding(f"With {applied[-1].name}, it still fails. {in_words(item.trial)}")
-        case Cure():
-            progress.finding(f"Verified workaround: {of_cure(item).summary}")
-        case SplitFound():
-            found = of_split(item)
+        case LikelyCures(candidates=candidates):
+            progress.finding(f"Likely cures, not yet verified: {'; '.join(map(name_of, candidates))}.")
+        case Shipped():
+            found = of_shipped(item)
             progress.finding(f"{'Verified' if found.verified else 'Unverified'} workaround: {found.summary}")
-        case Measurement(trial=int()):
-            progress.finding(f"{item.name}: {item.verdict}")
+        case Measured(row) if row.trial is not None:
+            progress.finding(f"{row.name}: {row.verdict}")
 
 
 def tell_what_was_written(report: Report, out: Path, left_out: Sequence[str], progress: Progress) -> None:

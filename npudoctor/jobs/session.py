@@ -10,11 +10,24 @@ from pathlib import Path
 import msgspec
 
 from npudoctor import __version__
+from npudoctor.core.evidence import Evidence
 from npudoctor.core.family import Model
 from npudoctor.core.installer import Installer
 from npudoctor.core.options import Options
+from npudoctor.core.run_facts import (
+    Baseline,
+    CutShort,
+    EventsUnreadable,
+    Loaded,
+    OutOfBudget,
+    Requested,
+    Stopped,
+    Suspect,
+    Tallied,
+)
 from npudoctor.core.run_files import RunFiles
 from npudoctor.core.setups import Setup
+from npudoctor.core.strategy import Goal, Strategy
 from npudoctor.core.toolchain import Inspector
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.families.loading import load_model
@@ -32,59 +45,67 @@ from npudoctor.report.assembly import Surroundings, build_report, with_dumps
 from npudoctor.report.bundle import with_withheld
 from npudoctor.report.folder_lock import locked
 from npudoctor.report.report import Report
-from npudoctor.search.bench import Bench
-from npudoctor.search.evidence import Baseline, Evidence, Loaded, Requested, Tallied
+from npudoctor.search.baseline import require_readable
+from npudoctor.search.case import Case
+from npudoctor.search.engine import Engine
+from npudoctor.strategies import STRATEGIES
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.toolchains.witnesses import WITNESSES
+from npudoctor.trials.budget import OutOfTime
 from npudoctor.trials.journal import Journal
-from npudoctor.trials.lab import Lab, OutOfTime
+from npudoctor.trials.lab import Lab
 from npudoctor.trials.witness import SupervisedWitness
 
 Show = Callable[[Report], None]  # gets the report as soon as its verdict and advice are final
 
 
 class Session:
-    """A job adds evidence through `bench`. Only the session turns that into a report."""
+    """A job adds to `evidence`. Only the session turns that into a report."""
 
     def __init__(self, command: str, out: Path, scratch: Scratch, options: Options, progress: Progress) -> None:
         store = Store(scratch.folder, progress)
-        lab = Lab(out, scratch, store, options, progress)
-        referee = Referee(store, [SupervisedWitness(lab, about) for about in WITNESSES], options.tolerance)
-        evidence = Evidence(lambda item: narrate(item, progress))
-        self.bench = Bench(out, lab, store, referee, evidence, progress, RunFiles(out))
+        self.lab, self.files, self.progress = Lab(out, scratch, store, options, progress), RunFiles(out), progress
+        self.evidence = Evidence(lambda fact: narrate(fact, progress))
+        self._referee = Referee(store, [SupervisedWitness(self.lab, about) for about in WITNESSES], options.tolerance)
         self._command, self._options = command, options
         self._created = datetime.now(UTC).isoformat(timespec="seconds")
         self._journal: Journal | None = None
         self._report: Report | None = None
 
     def load(self, source: str | Path) -> Model:
-        model = load_model(source, self.bench.progress)
-        self.bench.files.declare(model.files)
+        model = load_model(source, self.progress)
+        self.files.declare(model.files)
         if not self._journal:  # only now are its weight files known
-            folder.claim(self.bench.out, self.bench.files)
-        self.bench.evidence.add(Loaded(model))
+            folder.claim(self.files.out, self.files)
+        self.evidence.add(Loaded(model))
         return model
+
+    def case(self, model: Model, setup: Setup, inputs: Path | None = None) -> Case:
+        """Raises InputError if the model or the inputs do not suit the setup."""
+        case = Case(self.lab, self._referee, self.evidence, model, setup.variant, inputs)
+        require_readable(case, setup)
+        return case
+
+    def engine(self, case: Case, goal: Goal, strategies: Sequence[Strategy] = STRATEGIES) -> Engine:
+        return Engine(case, strategies, goal, self.files, self.progress)
 
     def begin(self, setup: Setup, *identity: object) -> None:
         """Opens the journal. A run resumes only if the models, runtimes, driver and tool are the same."""
-        bench, target, limits = self.bench, setup.target, self._options
-        bench.evidence.add(Requested(setup))
-        models = [(found.model.name, found.model.sha256) for found in bench.evidence.of(Loaded)]
+        target, limits = setup.target, self._options
+        self.evidence.add(Requested(setup))
+        models = [(found.model.name, found.model.sha256) for found in self.evidence.of(Loaded)]
         stack = Installer.of(target).pip_packages(target), Inspector.of(target).hardware(target).driver
         # A larger budget or reset cap changes no trial's result.
         judging = limits.timeout, limits.idle, limits.memory_mb, limits.tolerance
         same = [__version__, self._command, models, setup.flat(), stack, judging, identity]
         digest = hashlib.sha256(msgspec.json.encode(same)).hexdigest()  # a command may hold a secret
-        self._journal = journal = Journal(bench.out, digest)
-        folder.remove_earlier_run(bench.out, bench.files, models, journal.resumed)
-        bench.lab.resume(journal)
+        self._journal = journal = Journal(self.files.out, digest)
+        folder.remove_earlier_run(self.files.out, self.files, models, journal.resumed)
+        self.lab.resume(journal)
         if journal.resumed and (journal.finished or journal.suspects):
-            bench.progress.finding(f"Resuming an unfinished run: {len(journal.finished)} trials need no repeat.")
-        how = "was interrupted" if journal.stopped_by_user else "stopped dead, as in a freeze,"
+            self.progress.finding(f"Resuming an unfinished run: {len(journal.finished)} trials need no repeat.")
         for trial in journal.suspects.values():
-            bench.remark(
-                "warnings", f"The last run {how} during trial {trial.id} ({trial.purpose}), which is the suspect."
-            )
+            self.evidence.add(Suspect(trial, journal.stopped_by_user))
 
     def carry_out(self, job: Callable[["Session"], None], show: Show | None) -> Report:
         """A spent budget, a device that stops, Ctrl+C and a bug of our own all end in the report so far."""
@@ -92,48 +113,47 @@ class Session:
             resumable = self._run(job)
             report = self._show(show)
             if not resumable and not report.fixed:  # a dump can take minutes, and the model runs now
-                with self.bench.progress.task("Taking dumps"):
-                    report = with_dumps(report, self.bench.lab.dumps())
+                with self.progress.task("Taking dumps"):
+                    report = with_dumps(report, self.lab.dumps())
             return self._write(report, resumable)
         except KeyboardInterrupt:
-            self._cut_short(show, "The run was interrupted. The same command goes on from here.")
+            self._cut_short(show, None)
             raise
         except (InputError, UnavailableError, OSError):
             if self._journal:
                 self._journal.close(interrupted=False)
             raise
         except Exception as error:
-            self._cut_short(show, f"npudoctor itself failed, so this is the report so far: {error!r}", repr(error))
+            self._cut_short(show, error)
             raise
 
     def _run(self, job: Callable[["Session"], None]) -> bool:
         """Returns whether the job stopped at something that the same command can go on from."""
-        bench = self.bench
         try:
             job(self)
         except OutOfTime:
-            bench.remark("not_tested", "The rest: the run's time was up. A larger --budget goes further.")
+            self.evidence.add(OutOfBudget())
         except UnavailableError as error:
             if not self._journal:
                 raise
-            bench.remark("warnings", str(error))
-            if not any(baseline.trial.failed for baseline in bench.evidence.of(Baseline)):
-                bench.evidence.add(Tallied("unavailable"))
+            self.evidence.add(Stopped(error))
+            if not any(baseline.trial.failed for baseline in self.evidence.of(Baseline)):
+                self.evidence.add(Tallied("unavailable"))
             return True
         return False
 
-    def _cut_short(self, show: Show | None, why: str, bug: str | None = None) -> None:
+    def _cut_short(self, show: Show | None, bug: Exception | None) -> None:
         if self._journal:  # first, as the system may not wait for the rest
             self._journal.close(interrupted=True)
-        self.bench.lab.close()
+        self.lab.close()
         if not self._journal:
             return
-        self.bench.remark("next_steps", why)
-        report = self._show(None if self._report else show, interrupted=True, bug=bug)
+        self.evidence.add(CutShort(bug))
+        report = self._show(None if self._report else show)
         self._write(report, resumable=True)
 
-    def _show(self, show: Show | None, interrupted: bool = False, bug: str | None = None) -> Report:
-        evidence = self.bench.evidence
+    def _show(self, show: Show | None) -> Report:
+        evidence = self.evidence
         subject = evidence.last(Baseline) or evidence.last(Requested)
         assert subject
         target = subject.setup.target
@@ -142,16 +162,14 @@ class Session:
             tool=f"npudoctor {__version__}",
             command=self._command,
             created=self._created,
-            trials=self.bench.lab.trials,
+            trials=self.lab.trials,
             environment=[*machine_checks(), *hardware.checks],
             variables=relevant_variables(hardware),
             events=self._events(hardware, target.uses_hardware),
             packages=Installer.of(target).pip_packages(target),
             strict=self._options.strict,
-            interrupted=interrupted,
-            bug=bug,
         )
-        self._report = with_withheld(self.bench.out, build_report(evidence, around))
+        self._report = with_withheld(self.files.out, build_report(evidence, around))
         if self._report.failure:
             ask_about_processor()
         if show:
@@ -159,23 +177,23 @@ class Session:
         return self._report
 
     def _events(self, hardware: Hardware, uses_hardware: bool) -> list[Event]:
-        trials = [trial for trial in self.bench.lab.trials if trial.verdict != "unavailable"]
+        trials = [trial for trial in self.lab.trials if trial.verdict != "unavailable"]
         if not trials or not (uses_hardware or any(trial.failed and trial.whole for trial in trials)):
             return []
         events = system_events(min(trial.started for trial in trials), hardware)
         if events is None and uses_hardware:
-            self.bench.remark("notes", "The system's event log could not be read by this user.")
+            self.evidence.add(EventsUnreadable())
         return tie_to_trials(events or [], [(t.id, t.started, t.started + t.seconds, t.failed) for t in trials])
 
     def _write(self, report: Report, resumable: bool) -> Report:
         if report.failure:  # for the bundle; the verdict has been shown by now
             lines = [*report.environment, ask_about_processor().result()]
             report = msgspec.structs.replace(report, environment=lines)
-        self.bench.files.note(self.bench.out / dump.path for dump in report.dumps if dump.path)
-        left_out = folder.write_views(self.bench.out, report)
+        self.files.note(self.files.out / dump.path for dump in report.dumps if dump.path)
+        left_out = folder.write_views(self.files.out, report)
         if self._journal:
             self._journal.close(interrupted=resumable)
-        tell_what_was_written(report, self.bench.out, left_out, self.bench.progress)
+        tell_what_was_written(report, self.files.out, left_out, self.progress)
         return report
 
 
@@ -197,9 +215,9 @@ def run_session(
     try:
         with locked(out), Scratch() as scratch:
             session = Session(command, out, scratch, options, progress)
-            with contextlib.closing(session.bench.lab):
-                session.bench.files.declare(inputs, outputs)
-                folder.claim(out, session.bench.files)
+            with contextlib.closing(session.lab):
+                session.files.declare(inputs, outputs)
+                folder.claim(out, session.files)
                 return session.carry_out(job, show)
     except OSError as error:
         if error.errno != errno.ENOSPC:

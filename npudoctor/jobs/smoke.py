@@ -6,27 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from npudoctor.core.evidence import Evidence
 from npudoctor.core.family import Model
 from npudoctor.core.options import Options
+from npudoctor.core.records import Measurement
+from npudoctor.core.run_facts import Baseline, EarlierRun, Measured, SmokeFailed, Tallied
 from npudoctor.defaults import DEFAULT_MODEL
 from npudoctor.jobs.measuring import measurement
 from npudoctor.jobs.session import Session, Show, run_session
-from npudoctor.jobs.smoke_baseline import changes_since
 from npudoctor.jobs.smoke_file import SmokeCase, read_cases
 from npudoctor.progress import Progress
-from npudoctor.report.assembly import ran_on
-from npudoctor.report.conclusions.verdict import not_compared
-from npudoctor.report.findings import Measurement
+from npudoctor.report.assembly import rows_of
 from npudoctor.report.report import Report
-from npudoctor.search.baseline import first_trial, note_what_is_left, require_readable
-from npudoctor.search.bench import Bench
+from npudoctor.search.baseline import ask_the_reference, first_trial, note_what_is_left
 from npudoctor.search.case import Case
-from npudoctor.search.diagnosis import find_reproducer
-from npudoctor.search.evidence import Baseline, Tallied
-from npudoctor.search.inquiry import reached_the_model
+from npudoctor.search.inquiry import find_reproducer
 from npudoctor.settings import Settings, changed, setup_of, validated, with_implied_fields
 from npudoctor.text import describe_changes
-from npudoctor.trials.trial import BRIEF_TIMING
+from npudoctor.trials.order import BRIEF_TIMING
 
 LADDER = (DEFAULT_MODEL, "katago:b2c768nbt", "katago:b2c64tf", "builtin:int8-convnet")
 _MILDNESS = {"unavailable": 1, "timeout": 2}  # a failure decides the verdict before either of these
@@ -48,29 +45,27 @@ def smoke(
     entries = _entries(sources or LADDER, with_implied_fields(given))
 
     def job(session: Session) -> None:
-        bench = session.bench
+        evidence = session.evidence
         models = {source: session.load(source) for source in dict.fromkeys(entry.source for entry in entries)}
         session.begin(setup_of(entries[0].settings), entries)
         runs: list[tuple[Case, Baseline]] = []
         try:
             for entry in entries:
-                runs.append(_measure(bench, models[entry.source], entry))
+                runs.append(_measure(session, models[entry.source], entry))
         finally:
             for entry in entries[len(runs) :]:  # nothing may be skipped silently
                 model, shown = models[entry.source].name, entry.shown
-                bench.evidence.add(
-                    Measurement(name=entry.name, model=model, settings=shown, verdict="timeout", detail="not run")
-                )
-            worst = _conclude(bench, runs)
+                row = Measurement(name=entry.name, model=model, settings=shown, verdict="timeout", detail="not run")
+                evidence.add(Measured(row))
+            worst = _conclude(evidence, runs)
             if baseline:
-                bench.remark("advice", *changes_since(baseline, bench.evidence.of(Measurement), ran_on(bench.evidence)))
+                evidence.add(EarlierRun(baseline.measurements, baseline.ran_on))
         if worst and worst[1].trial.failed:
             case, run = worst
-            bench.remark(
-                "next_steps", f"`npudoctor check` on {case.model.name}, with the same options, looks for a workaround."
-            )
-            if diagnose and reached_the_model(run.trial):
-                find_reproducer(case, run.as_fault())
+            evidence.add(SmokeFailed(case.model))
+            if diagnose and run.trial.reached_the_model:
+                ask_the_reference(case, fault := run.as_fault())
+                find_reproducer(case, fault, session.files)
 
     files = [*map(Path, sources), *(Path(entry.source) for entry in entries), *read]
     return run_session("smoke", out, files, options, progress, show, job, outputs)
@@ -90,30 +85,25 @@ def _entries(sources: Sequence[str], given: dict[str, Any]) -> list[SmokeCase]:
     return cases
 
 
-def _measure(bench: Bench, model: Model, entry: SmokeCase) -> tuple[Case, Baseline]:
+def _measure(session: Session, model: Model, entry: SmokeCase) -> tuple[Case, Baseline]:
     setup = setup_of(entry.settings)
-    case = Case(bench, model, setup.variant)
-    require_readable(case, setup)
+    case = session.case(model, setup)
     timing = BRIEF_TIMING if setup.target.reach == "run" else None
     demanding = partial(replace, timing=timing, all_on_target=True)
     run = first_trial(case, setup, entry.name, demanding, may_stand_in=False)
-    bench.evidence.add(measurement(entry.name, entry.shown, run, entry.expected))
+    case.evidence.add(Measured(measurement(entry.name, entry.shown, run, entry.expected)))
     if run.trial.verdict != "unavailable":
         note_what_is_left(case, setup)
-    bench.remark("not_tested", *(f"{entry.name}: {text}" for text in not_compared(run.trial)))
-    if run.trial.passed and entry.expected != "pass":
-        expected = "fail" if entry.expected == "fail" else f"give {entry.expected}"
-        bench.remark("warnings", f"{entry.name} was expected to {expected}, and passes now.")
     return case, replace(run, name=entry.name)
 
 
-def _conclude(bench: Bench, runs: Sequence[tuple[Case, Baseline]]) -> tuple[Case, Baseline] | None:
+def _conclude(evidence: Evidence, runs: Sequence[tuple[Case, Baseline]]) -> tuple[Case, Baseline] | None:
     """Returns the run that decides the verdict, if one does."""
-    rows = bench.evidence.of(Measurement)
+    rows = rows_of(evidence)
     bad = [run for run, row in zip(runs, rows, strict=False) if not row.as_expected]
     if not bad:
-        bench.evidence.add(Tallied("pass" if len(runs) == len(rows) else "timeout"))
+        evidence.add(Tallied("pass" if len(runs) == len(rows) else "timeout"))
         return None
     worst = min(bad, key=lambda run: _MILDNESS.get(run[1].trial.verdict, 0))
-    bench.evidence.add(worst[1])
+    evidence.add(worst[1])
     return worst

@@ -7,24 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from npudoctor.core.family import Alternatives, Audience
+from npudoctor.core.family import Alternatives
 from npudoctor.core.options import Options
+from npudoctor.core.records import Measurement
+from npudoctor.core.run_facts import Baseline, DeviceMissing, Fastest, Measured, SettingsFailed, Tallied
 from npudoctor.core.setups import Variant
 from npudoctor.errors import InputError
 from npudoctor.graph.queries import fed_inputs, weight_count
 from npudoctor.jobs.measuring import measurement
 from npudoctor.jobs.session import Session, Show, run_session
 from npudoctor.progress import Progress
-from npudoctor.report.findings import Measurement
 from npudoctor.report.report import Report
-from npudoctor.search.baseline import first_trial, require_readable
-from npudoctor.search.bench import Bench
+from npudoctor.search.baseline import first_trial
 from npudoctor.search.case import Case
-from npudoctor.search.evidence import Baseline, Tallied
 from npudoctor.search.measuring import measure_headroom
 from npudoctor.settings import Settings, changed, setup_of, uses_openvino
 from npudoctor.text import describe_changes
-from npudoctor.trials.trial import Plan
+from npudoctor.trials.order import Order
 
 _DEVICES = ("NPU", "GPU", "CPU")
 _LEAST_NOISE = 0.03
@@ -63,10 +62,7 @@ def tune(
         )
 
     def job(session: Session) -> None:
-        bench = session.bench
-        cases = [Case(bench, session.load(source), setup.variant) for source in sources]
-        for case in cases:
-            require_readable(case, setup)
+        cases = [session.case(session.load(source), setup) for source in sources]
         session.begin(setup, devices, batches)
         groups: dict[Case, list[_Cell]] = {}
         try:
@@ -74,10 +70,10 @@ def tune(
                 original = cases[0] if _are_variants(cases[0], case, setup.variant) else case
                 for cell in _measure(case, original, _Grid(settings, devices, batches, timing)):
                     groups.setdefault(original, []).append(cell)
-                    bench.evidence.add(cell.row)
+                    case.evidence.add(Measured(cell.row))
         finally:
-            _judge(bench, [cell for cells in groups.values() for cell in cells])
-            winners = [_recommend(bench, cells) for cells in groups.values()]
+            _judge(session, [cell for cells in groups.values() for cell in cells])
+            winners = [_recommend(cells) for cells in groups.values()]
         for case, run, _ in filter(None, winners):
             cases_of_headroom = Alternatives.of(case.model).headroom_cases(run.setup.variant)
             if any(entry.guard and not run.setup.variant.choices[entry.guard] for entry in cases_of_headroom):
@@ -89,9 +85,9 @@ def tune(
 def _measure(case: Case, original: Case, grid: _Grid) -> Iterator[_Cell]:
     settings, plain = grid.settings, setup_of(grid.settings).variant
 
-    def timed(plan: Plan) -> Plan:
-        truth = original.graph(replace(plan.setup.variant, choices=plain.choices))
-        return replace(plan, timing=grid.timing, original=plan.original and truth)
+    def timed(order: Order) -> Order:
+        truth = original.graph(replace(order.setup.variant, choices=plain.choices))
+        return replace(order, timing=grid.timing, original=order.original and truth)
 
     for device in grid.devices or _DEVICES:
         for choices in _choices(case, plain, grid.batches):
@@ -107,7 +103,7 @@ def _measure(case: Case, original: Case, grid: _Grid) -> Iterator[_Cell]:
             if run.trial.verdict != "unavailable" or grid.devices:
                 yield _Cell(case, run, measurement(case.model.name, shown, run))
             if run.trial.verdict == "unavailable":
-                case.bench.remark("not_tested", f"{device}: {run.trial.reason}.")
+                case.evidence.add(DeviceMissing(device, run.trial))
                 break
 
 
@@ -128,36 +124,26 @@ def _are_variants(first: Case, other: Case, variant: Variant) -> bool:
     return ports[0] == ports[1] and math.isclose(*map(weight_count, models), rel_tol=0.25)
 
 
-def _judge(bench: Bench, cells: Sequence[_Cell]) -> None:
+def _judge(session: Session, cells: Sequence[_Cell]) -> None:
     """It works if each model has a correct cell, and each device that was named is there."""
     passed = {cell.case for cell in cells if cell.run.trial.passed}
     bad = [cell.run for cell in cells if cell.row.verdict == "unavailable" or cell.case not in passed]
     label = ", ".join(dict.fromkeys(cell.row.settings["device"] for cell in cells))
-    if not bad and (failed := [cell.run.trial.purpose for cell in cells if not cell.run.trial.passed]):
-        bench.remark("warnings", f"{len(failed)} of the {len(cells)} settings did not pass: {'; '.join(failed)}.")
+    if not bad and (failed := [cell.run.trial for cell in cells if not cell.run.trial.passed]):
+        session.evidence.add(SettingsFailed(failed, len(cells)))
     if bad:
-        bench.evidence.add(replace(bad[0], name=bad[0].trial.purpose))
-        bench.evidence.add(Tallied(bad[0].trial.verdict, label))
-    elif bench.lab.trials:
-        bench.evidence.add(Tallied("pass" if passed else "unavailable", label))
+        session.evidence.add(replace(bad[0], name=bad[0].trial.purpose))
+        session.evidence.add(Tallied(bad[0].trial.verdict, label))
+    elif session.lab.trials:
+        session.evidence.add(Tallied("pass" if passed else "unavailable", label))
 
 
-def _recommend(bench: Bench, cells: Sequence[_Cell]) -> _Cell | None:
+def _recommend(cells: Sequence[_Cell]) -> _Cell | None:
     correct = [cell for cell in cells if cell.row.verdict == "pass" and cell.row.per_second]
-    if not correct:
-        bench.remark("advice", f"{cells[0].case.model.name}: no setting both ran and gave correct results.")
-        return None
-    best, *others = ties([cell.row for cell in correct])
-    winner = next(cell for cell in correct if cell.row is best)
-    speed = f"at {best.per_second:,.1f} evaluations a second"
-    bench.remark("advice", f"{best.name}: the fastest correct setting is {describe_changes(best.settings)}, {speed}.")
-    if others:
-        named = (f"{row.name + ' ' if row.name != best.name else ''}{describe_changes(row.settings)}" for row in others)
-        bench.remark("advice", f"It ties, within the noise, with: {'; '.join(named)}.")
-    if Audience.of(winner.case.model).program_runs_on(winner.run.setup.target):
-        lines, caveats = Audience.of(winner.case.model).tuned_config(best.settings)
-        bench.remark("advice", *lines)
-        bench.remark("not_tested", *caveats)
+    fastest = ties([cell.row for cell in correct]) if correct else []
+    winner = next((cell for cell in correct if cell.row is fastest[0]), None)
+    case, run, _ = winner or cells[0]
+    case.evidence.add(Fastest(case.model, run.setup.target, fastest))
     return winner
 
 

@@ -40,7 +40,7 @@ class Testimony:
         self._lock = threading.Lock()
 
     def of(self, witness: Witness, graph: GraphFile, feeds: Sequence[Feed], purpose: str) -> list[Feed] | Outcome:
-        question = witness.name, graph.key, _digest(feeds)
+        question = witness.name, graph.key, digest_of(feeds)
         with self._lock:
             asking = self._asking.setdefault(question, threading.Lock())
         with asking:
@@ -69,7 +69,7 @@ def _size(answer: list[Feed] | Outcome) -> int:
     return 0 if isinstance(answer, Outcome) else sum(array.nbytes for feed in answer for array in feed.values())
 
 
-def _digest(feeds: Sequence[Feed]) -> str:
+def digest_of(feeds: Sequence[Feed]) -> str:
     digest = hashlib.sha256()
     for index, feed in enumerate(feeds):
         for name, array in sorted(feed.items()):

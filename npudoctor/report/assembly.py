@@ -6,23 +6,41 @@ from typing import Any, get_args
 
 import msgspec
 
+from npudoctor.core.evidence import AboutFault, Evidence
+from npudoctor.core.fault_facts import Shipped, Tried
+from npudoctor.core.records import Checked, Measurement
 from npudoctor.core.remedies import FixShapes, Remedies
+from npudoctor.core.run_facts import (
+    Baseline,
+    CutShort,
+    EarlierRun,
+    FileWritten,
+    FirstTrial,
+    HeadroomMeasured,
+    LayerErrors,
+    Loaded,
+    Measured,
+    ProgramRan,
+    ReleasesTried,
+    Requested,
+    Tallied,
+)
 from npudoctor.core.toolchain import Narrator
+from npudoctor.core.trial import Trial
 from npudoctor.graph.placement import Stretch, stretches
 from npudoctor.host.event_parsing import Event
 from npudoctor.host.facts import Check
 from npudoctor.report.conclusions import verdict
+from npudoctor.report.conclusions.changes import changes_since
 from npudoctor.report.conclusions.experiments import experiments
 from npudoctor.report.conclusions.faults import distinct_faults, fault_found
+from npudoctor.report.conclusions.outcomes import in_words
+from npudoctor.report.conclusions.sections import Section
 from npudoctor.report.conclusions.statements import statements
 from npudoctor.report.conclusions.workarounds import workarounds
-from npudoctor.report.findings import Checked, Failure, FaultFound, Measurement, ModelFacts
+from npudoctor.report.findings import Failure, FaultFound, ModelFacts
 from npudoctor.report.report import Report
-from npudoctor.search import evidence as seen
-from npudoctor.search.evidence import Baseline, Evidence, Section
-from npudoctor.search.wording import in_words
 from npudoctor.supervisor.dumps import Dump
-from npudoctor.trials.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -38,19 +56,17 @@ class Surroundings:
     events: Sequence[Event]
     packages: Sequence[str]
     strict: bool = False
-    interrupted: bool = False
-    bug: str | None = None
 
 
 def build_report(evidence: Evidence, around: Surroundings) -> Report:
-    baseline, tallied, rows = evidence.last(Baseline), evidence.last(seen.Tallied), evidence.of(Measurement)
-    subject = baseline or evidence.last(seen.Requested)
+    baseline, tallied, rows = evidence.last(Baseline), evidence.last(Tallied), rows_of(evidence)
+    subject = baseline or evidence.last(Requested)
     faults = [fault_found(group, evidence) for group in distinct_faults(evidence)]
     ways, said = workarounds(evidence), _sections(evidence)
     if baseline and baseline.model and baseline.trial.failed and not ways:
         said["next_steps"] = [*verdict.with_no_workaround(baseline, evidence), *said["next_steps"]]
-    written, releases = evidence.last(seen.FileWritten), evidence.last(seen.ReleasesTried)
-    layers = evidence.last(seen.LayerErrors)
+    written, releases = evidence.last(FileWritten), evidence.last(ReleasesTried)
+    layers, cut_short = evidence.last(LayerErrors), evidence.last(CutShort)
     outcome = baseline.trial.verdict if baseline else "timeout"
     report = Report(
         verdict=tallied.verdict if tallied else outcome,
@@ -66,17 +82,18 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
         releases=releases.releases if releases else None,
         accuracy=baseline.trial.accuracy if baseline and not rows else None,
         placement=placed.placement if (placed := _placed(evidence)) and not rows else None,
-        headroom=[found.headroom for found in evidence.of(seen.HeadroomMeasured)],
+        headroom=[found.headroom for found in evidence.of(HeadroomMeasured)],
         layer_errors=list(layers.layers) if layers else [],
         model_map=_model_map(evidence),
         **said,
+        objections=objections(evidence) if around.strict else [],
         tool=around.tool,
         command=around.command,
         created=around.created,
-        interrupted=around.interrupted or bool(around.bug),
-        bug=around.bug,
-        models=[ModelFacts(f.model.name, f.model.description, f.model.sha256) for f in evidence.of(seen.Loaded)],
-        settings=subject.setup.flat() if subject and evidence.of(seen.Loaded) else {},
+        interrupted=cut_short is not None,
+        bug=repr(cut_short.bug) if cut_short and cut_short.bug else None,
+        models=[ModelFacts(f.model.name, f.model.description, f.model.sha256) for f in evidence.of(Loaded)],
+        settings=subject.setup.flat() if subject and evidence.of(Loaded) else {},
         packages=" ".join(around.packages),
         issue_form=list(Narrator.of(subject.setup.target).issue_form) if subject else [],
         measurements=rows,
@@ -85,9 +102,7 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
         variables=dict(around.variables),
         events=list(around.events),
     )
-    if report.interrupted:
-        report = _without_false_timeouts(report)
-    return msgspec.structs.replace(report, objections=_objections(report, evidence)) if around.strict else report
+    return _without_false_timeouts(report) if cut_short else report
 
 
 def _without_false_timeouts(report: Report) -> Report:
@@ -114,11 +129,13 @@ def _sections(evidence: Evidence) -> dict[str, Any]:
     groups, baseline = distinct_faults(evidence), evidence.last(Baseline)
     numbers = {fault: number for number, group in enumerate(groups, 1) for fault in group}
     lines = [(0, *statement) for statement in verdict.about_baseline(baseline)] if baseline else []
-    if (placed := _placed(evidence)) and placed.passed and placed.placement and not evidence.of(Measurement):
-        lines += [(0, *said) for said in verdict.about_placement(placed.placement, bool(evidence.of(seen.FileWritten)))]
+    if (placed := _placed(evidence)) and placed.passed and placed.placement and not evidence.of(Measured):
+        lines += [(0, *said) for said in verdict.about_placement(placed.placement, bool(evidence.of(FileWritten)))]
     for item in evidence:
-        number = numbers.get(item.fault, 0) if isinstance(item, seen.AboutFault) else 0
+        number = numbers.get(item.fault, 0) if isinstance(item, AboutFault) else 0
         lines += [(number, *statement) for statement in statements(item)]
+    for earlier in evidence.of(EarlierRun):
+        lines += [(0, "advice", text) for text in changes_since(earlier, rows_of(evidence), ran_on(evidence))]
     sections: dict[str, Any] = {section: [] for section in get_args(Section)}
     for number, section, text in sorted(dict.fromkeys(lines), key=lambda line: line[0]):
         numbered = section == "causes" and number and len(groups) > 1
@@ -126,10 +143,14 @@ def _sections(evidence: Evidence) -> dict[str, Any]:
     return sections
 
 
+def rows_of(evidence: Evidence) -> list[Measurement]:
+    return [found.row for found in evidence.of(Measured)]
+
+
 def _failure(baseline: Baseline, faults: Sequence[FaultFound], evidence: Evidence) -> Failure:
-    trial, reached = baseline.trial, evidence.last(seen.StageReached)
+    trial, reached = baseline.trial, evidence.last(ProgramRan)
     return Failure(
-        stage=reached.stage if reached else trial.stage,
+        stage=(reached.explained.stage or "run") if reached and reached.explained else trial.stage,
         kind=trial.kind,
         summary=f"{baseline.name}: {in_words(trial)}" if baseline.name else in_words(trial),
         status=trial.status,
@@ -141,11 +162,11 @@ def _failure(baseline: Baseline, faults: Sequence[FaultFound], evidence: Evidenc
 
 
 def _checked(evidence: Evidence) -> Checked | None:
-    if rows := evidence.of(Measurement):
+    if rows := rows_of(evidence):
         depths = [row.checked for row in rows if row.checked]
-        passed = (tallied := evidence.last(seen.Tallied)) and tallied.verdict == "pass"
+        passed = (tallied := evidence.last(Tallied)) and tallied.verdict == "pass"
         return min(depths, key=get_args(Checked).index) if depths and passed else None
-    if written := evidence.last(seen.FileWritten):
+    if written := evidence.last(FileWritten):
         return verdict.checked(written.trial)
     baseline = evidence.last(Baseline)
     return verdict.checked(baseline.trial) if baseline and baseline.model else None
@@ -153,13 +174,13 @@ def _checked(evidence: Evidence) -> Checked | None:
 
 def ran_on(evidence: Evidence) -> dict[str, str]:
     """Returns the target, and the releases, device and compiler that really ran."""
-    baseline, tallied, requested = evidence.last(Baseline), evidence.last(seen.Tallied), evidence.last(seen.Requested)
+    baseline, tallied, requested = evidence.last(Baseline), evidence.last(Tallied), evidence.last(Requested)
     subject, facts = baseline or requested, dict[str, str]()
     if subject:
-        facts["target" if evidence.of(seen.Loaded) else "program"] = subject.setup.target.label
+        facts["target" if evidence.of(Loaded) else "program"] = subject.setup.target.label
     if tallied and tallied.label:
         facts["target"] = tallied.label
-    for first in [baseline] if baseline else evidence.of(seen.FirstTrial):
+    for first in [baseline] if baseline else evidence.of(FirstTrial):
         facts |= Narrator.of(first.setup.target).ran_on(first.setup.target, first.trial)
     return facts
 
@@ -169,12 +190,12 @@ def _placed(evidence: Evidence) -> Trial | None:
 
     A provider that needs static shapes declines everything without them, which says nothing of the operators.
     """
-    if written := evidence.last(seen.FileWritten):
+    if written := evidence.last(FileWritten):
         return written.trial
     only_static = (
         step.trial
-        for step in evidence.of(seen.Tried)
-        if step.fault.number == 1 and step.trial.whole and step.trial.placement and _only_fixes_shapes(step.remedies)
+        for step in evidence.of(Tried)
+        if step.fault.number == 1 and not step.on_cut and step.trial.placement and _only_fixes_shapes(step.remedies)
     )
     baseline = evidence.last(Baseline)
     return next(only_static, baseline.trial if baseline else None)
@@ -185,20 +206,22 @@ def _only_fixes_shapes(remedies: Remedies) -> bool:
 
 
 def _model_map(evidence: Evidence) -> list[Stretch]:
-    if split := evidence.last(seen.SplitFound):
-        return stretches(split.on_target)
+    if chains := [found.plan.chain for found in evidence.of(Shipped) if found.plan.chain]:
+        return stretches(chains[-1].on_target)
     return trial.model_map if (trial := _placed(evidence)) else []
 
 
-def _objections(report: Report, evidence: Evidence) -> list[str]:
-    """What --strict holds against a pass."""
-    if report.verdict != "pass" and not report.fixed:
+def objections(evidence: Evidence) -> list[str]:
+    """Returns what --strict holds against a pass."""
+    baseline, tallied, written = evidence.last(Baseline), evidence.last(Tallied), evidence.last(FileWritten)
+    if not (written or (tallied.verdict == "pass" if tallied else baseline and baseline.trial.passed)):
         return []
-    written = evidence.last(seen.FileWritten)
-    firsts = evidence.of(seen.FirstTrial)
+    firsts, placed = evidence.of(FirstTrial), None if evidence.of(Measured) else _placed(evidence)
+    leaves_work = placed and placed.passed and placed.placement and placed.placement.declined
+    is_warned = leaves_work or any(fact.warns for fact in evidence) or (baseline and verdict.caveats(baseline))
     trials = [written.trial] if written else [first.trial for first in firsts if first.trial.passed]
-    infers = any(first.setup.target.infers for first in firsts)
-    objections = ["there is a warning"] if report.warnings else []
-    if infers and any(verdict.checked(trial) != "compare" for trial in trials):
-        objections.append("not every output could be compared")
-    return objections
+    is_unsure = any(first.setup.target.infers for first in firsts) and any(
+        verdict.checked(t) != "compare" for t in trials
+    )
+    reasons = {"there is a warning": is_warned, "not every output could be compared": is_unsure}
+    return [reason for reason, holds in reasons.items() if holds]

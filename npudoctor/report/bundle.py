@@ -11,13 +11,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from npudoctor.core.probing import PROBES
+from npudoctor.core.records import Reproducer
 from npudoctor.errors import InputError
 from npudoctor.numerics import comparator
 from npudoctor.report import markdown
 from npudoctor.report.findings import FaultFound
 from npudoctor.report.page import page
 from npudoctor.report.report import MAX_MB, Report, parse_report
-from npudoctor.search.records import Reproducer
 from npudoctor.text import decode
 
 MAX_BYTES = 24_000_000  # GitHub takes 25 MB

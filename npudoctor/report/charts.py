@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from npudoctor.core.records import Headroom, Operator
+from npudoctor.core.trial import Trial
 from npudoctor.numerics.headroom import FP16_MAX
-from npudoctor.search.records import Headroom, Operator
-from npudoctor.trials.trial import Trial
 
 WIDTH, HEIGHT = 820, 150
 BOX_WIDTH, BOX_HEIGHT = 250, 56

@@ -1,16 +1,12 @@
 """The parts of a report. docs/report.md describes each field."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
+from npudoctor.core.records import Checked, PartFile, Reproducer, Result
 from npudoctor.core.remedies import Route
-from npudoctor.graph.placement import Placement
-from npudoctor.numerics.accuracy import Accuracy
-from npudoctor.search.records import Part, Reproducer, Result
 from npudoctor.supervisor.outcome import Verdict
-
-Checked = Literal["compile", "infer", "compare"]
 
 
 class ModelFacts(Struct):
@@ -41,6 +37,7 @@ class FaultFound(Struct, kw_only=True):
     owner: str = ""
     trial: int | None = None
     details: Reproducer | None = None
+    brief: str = ""  # the culprit in a few words
 
 
 class Experiment(Struct, kw_only=True):
@@ -75,7 +72,7 @@ class Workaround(Struct, kw_only=True):
     overflows: bool = False  # with it, a layer passes FP16's limit
     rewrite: str | None = None
     rewritten: list[str] = []  # the nodes that it replaced
-    parts: list[Part] = []  # of a split
+    parts: list[PartFile] = []  # of a split
     script: str | None = None  # which chains the parts
     share: float | None = None  # of the arithmetic, on the target
     doubt: str = ""  # why it is not verified
@@ -99,29 +96,3 @@ class Cell(Struct, kw_only=True, frozen=True):
     machine: str = ""
     packages: str = ""
     page: str | None = None  # of the cell's own report, if it was tested here
-
-
-class Measurement(Struct, kw_only=True, frozen=True):
-    """One row of `tune` or `smoke`."""
-
-    name: str
-    model: str
-    settings: dict[str, Any]
-    verdict: Verdict
-    detail: str = ""
-    trial: int | None = None
-    seconds: float = 0
-    compile_seconds: float | None = None
-    latency_ms: float | None = None
-    per_second: float | None = None
-    spread: float | None = None  # of the rounds' latencies: largest less smallest, over the median
-    accuracy: Accuracy | None = None
-    expected: str = "pass"
-    checked: Checked | None = None
-    placement: Placement | None = None
-
-    @property
-    def as_expected(self) -> bool:
-        """A known failure that now passes is news, but no reason to fail."""
-        failed = self.trial is not None and self.verdict not in ("pass", "unavailable")
-        return self.verdict == "pass" or (failed and self.expected in ("fail", self.verdict))

@@ -6,27 +6,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from npudoctor.core.records import Checked, Headroom, Measurement, Releases, Reproducer
 from npudoctor.core.toolchain import IssueField
+from npudoctor.core.trial import Trial
 from npudoctor.errors import BUG_EXIT_CODE, InputError
 from npudoctor.graph.placement import Placement
 from npudoctor.host.event_parsing import Event
 from npudoctor.host.facts import Check
 from npudoctor.numerics.accuracy import Accuracy
-from npudoctor.report.findings import (
-    Cell,
-    Checked,
-    Experiment,
-    Failure,
-    FaultFound,
-    Measurement,
-    ModelFacts,
-    Workaround,
-)
-from npudoctor.search.records import Headroom, Releases, Reproducer
+from npudoctor.report.findings import Cell, Experiment, Failure, FaultFound, ModelFacts, Workaround
 from npudoctor.supervisor.dumps import Dump
 from npudoctor.supervisor.outcome import Verdict
 from npudoctor.text import decode, read_bytes
-from npudoctor.trials.trial import Trial
 
 SCHEMA = 1
 MAX_MB = 64

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from npudoctor.core.records import Measurement
 from npudoctor.graph.placement import Placement
-from npudoctor.report.findings import FaultFound, Measurement, Workaround
+from npudoctor.report.findings import FaultFound, Workaround
 from npudoctor.report.grid import grid, text_rows
 from npudoctor.report.report import Report
-from npudoctor.search.placing import spell_share
-from npudoctor.text import count, describe_changes, describe_sizes
+from npudoctor.text import count, describe_changes, describe_sizes, spell_share
 
 VERDICTS = {
     "pass": "PASS",

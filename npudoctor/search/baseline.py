@@ -3,23 +3,36 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from npudoctor.core.evidence import Fault
+from npudoctor.core.run_facts import (
+    Baseline,
+    BlindGuesses,
+    DataDependent,
+    FirstTrial,
+    HasDefaults,
+    InputsRefused,
+    Invalid,
+    OtherBatch,
+    ReferenceFails,
+    ReferenceRuns,
+    StoodIn,
+    Unreached,
+)
 from npudoctor.core.setups import Setup
 from npudoctor.core.toolchain import Adviser
+from npudoctor.core.trial import Trial
 from npudoctor.errors import InputError
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import label, optional_inputs
 from npudoctor.graph.reading import why_invalid
 from npudoctor.graph.static import data_dependent_nodes
-from npudoctor.graph.store import GraphFile
 from npudoctor.numerics.plausible import blind_guesses
 from npudoctor.search.case import Case
-from npudoctor.search.evidence import Baseline, DataDependent, FirstTrial, Invalid
 from npudoctor.search.head_start import Diagnosis, run_with_head_start
-from npudoctor.search.wording import in_words
 from npudoctor.supervisor.outcome import Outcome
-from npudoctor.text import count, describe_sizes, quoted_few, shell_words
-from npudoctor.trials.lab import OutOfTime
-from npudoctor.trials.trial import Plan, Trial
+from npudoctor.text import describe_sizes, shell_words
+from npudoctor.trials.budget import OutOfTime
+from npudoctor.trials.order import Order
 
 _OTHER_BATCHES = (1, 2)  # some nets have given NaN at batch 1 only
 
@@ -35,24 +48,20 @@ def require_readable(case: Case, setup: Setup) -> None:
 
 def note_what_is_left(case: Case, setup: Setup) -> None:
     """Says what a trial of the whole model does not reach."""
-    if not setup.target.infers:
-        case.bench.remark("not_tested", "Loading and inference: an offline compile uses no device, driver or firmware.")
-    elif not case.feeds(graph := case.graph(setup.variant)):
-        case.bench.remark("not_tested", f"Loading and inference: {case.why_not_fed(graph)}.")
-    elif choices := [node for node in graph.model.graph.all_nodes() if node.op_type == "If"]:
-        where = f"{count(len(choices), 'If node')}, such as {label(choices[0])!r}"
-        case.bench.remark("not_tested", f"Any branch that these inputs do not take. The model has {where}.")
+    graph, is_offline = case.graph(setup.variant), not setup.target.infers
+    why_not_fed = None if is_offline or case.feeds(graph) else case.why_not_fed(graph)
+    branches = [label(node) for node in graph.model.graph.all_nodes() if node.op_type == "If"]
+    case.evidence.add(Unreached(is_offline, why_not_fed, branches))
 
 
 def inspect_model(case: Case, setup: Setup) -> None:
     """Notes what can be known of the model before any device sees it."""
-    evidence, graph = case.bench.evidence, case.graph(setup.variant)
+    evidence, graph = case.evidence, case.graph(setup.variant)
     if case.model.is_authored and graph.format is ONNX:
         if complaint := why_invalid(graph):
             evidence.add(Invalid(complaint))
         if names := optional_inputs(graph.model):
-            what = f"Other values for the inputs that have a default ({quoted_few(names)}), even if --inputs has them"
-            case.bench.remark("not_tested", f"{what}. A model that npudoctor writes may hold them as constants.")
+            evidence.add(HasDefaults(names))
         if nodes := data_dependent_nodes(graph.model):
             evidence.add(DataDependent([(label(node), node.op_type) for node in nodes]))
 
@@ -61,7 +70,7 @@ def first_trial(
     case: Case,
     setup: Setup,
     purpose: str = "The whole model",
-    adjust: Callable[[Plan], Plan] = lambda plan: plan,
+    adjust: Callable[[Order], Order] = lambda order: order,
     may_stand_in: bool = True,
     diagnosis: Diagnosis = "none",
 ) -> Baseline:
@@ -70,32 +79,40 @@ def first_trial(
         case.choose_sizes(setup.variant)
 
     def run(setup: Setup) -> Trial:
-        plan = adjust(case.whole(setup, purpose))
+        order = adjust(case.whole(setup, purpose))
         if case.sizes_refused:
-            plan = replace(plan, feeds=(), wants_outputs=False, original=None)
-        return run_with_head_start(case, plan, diagnosis)
+            order = replace(order, feeds=(), wants_outputs=False, original=None)
+        return run_with_head_start(case, order, diagnosis)
 
     trial = run(setup)
     if not trial.passed and may_stand_in and (stand_in := Adviser.of(setup.target).stand_in(setup.target, trial)):
-        other, warning = stand_in
-        case.bench.remark("warnings", warning)
-        setup = replace(setup, target=other)
+        case.evidence.add(StoodIn(setup.target, trial))
+        setup = replace(setup, target=stand_in[0])
         trial = run(setup)
-    case.bench.evidence.add(FirstTrial(setup, trial))
+    case.evidence.add(FirstTrial(setup, trial))
     if refusal := case.sizes_refused if trial.passed else _refusal_of_inputs(case, setup, trial):
         raise unfit_inputs(case, setup, refusal)
     if trial.failed and trial.stage == "infer" and case.model.is_authored and not case.has_own_inputs:
-        _warn_of_guesses(case, case.graph(setup.variant))
+        graph = case.graph(setup.variant)
+        if names := blind_guesses(graph.model, case.shapes(graph)):
+            case.evidence.add(BlindGuesses(names))
     return Baseline(case.model, setup, trial)
 
 
-def _warn_of_guesses(case: Case, graph: GraphFile) -> None:
-    if names := blind_guesses(graph.model, case.shapes(graph)):
-        case.bench.remark(
-            "warnings",
-            f"npudoctor does not know which values are valid for {quoted_few(names)}, and gave 0 and 1. "
-            "That alone can cause this failure. Confirm it with real inputs, through --inputs.",
-        )
+def ask_the_reference(case: Case, fault: Fault) -> None:
+    """If the reference fails too, the target is not to blame."""
+    if not case.model.is_authored or fault.trial.accuracy:
+        return
+    graph = case.graph(fault.setup.variant)
+    case.choose_sizes(fault.setup.variant)
+    if case.sizes_refused:
+        case.evidence.add(InputsRefused(unfit_inputs(case, fault.setup, case.sizes_refused)))
+    elif feeds := case.feeds(graph):
+        answer = case.referee.reference(graph, feeds)
+        if not isinstance(answer, Outcome):
+            case.evidence.add(ReferenceRuns())
+        elif answer.failed and not answer.hit_our_cap and graph.format is ONNX:  # others have only their own runtime
+            case.evidence.add(ReferenceFails(answer))
 
 
 def unfit_inputs(case: Case, setup: Setup, refusal: Outcome) -> InputError:
@@ -118,13 +135,13 @@ def _refusal_of_inputs(case: Case, setup: Setup, trial: Trial) -> Outcome | None
     if not trial.failed or trial.stage != "infer" or trial.verdict not in ("error", "crash"):
         return None
     graph = case.graph(setup.variant)
-    answer = case.bench.referee.reference(graph, case.feeds(graph))
+    answer = case.referee.reference(graph, case.feeds(graph))
     return answer if isinstance(answer, Outcome) and (answer.kind, answer.stage) == ("error", "infer") else None
 
 
 def other_batches(case: Case, setup: Setup) -> Baseline | None:
     """Tries batch 1 and 2, beside the user's own. Returns the trial that fails, if one does."""
-    variant, remark = setup.variant, case.bench.remark
+    variant = setup.variant
     if setup.target.reach != "run" or variant.shapes or variant.dims or case.has_own_inputs:
         return None
     own = variant.batch if isinstance(variant.batch, int) else 1
@@ -132,19 +149,15 @@ def other_batches(case: Case, setup: Setup) -> Baseline | None:
         if batch == own or setup.avoids_batch(batch):
             continue
         other = setup.with_variant(batch=batch)
-        plan = case.whole(other, f"The whole model at batch {batch}")
+        order = case.whole(other, f"The whole model at batch {batch}")
         try:
-            trial = case.run(plan)
+            trial = case.run(order)
         except OutOfTime:
-            remark("warnings", f"At batch {batch}, which you did not ask for, the run's time was up.")
+            case.evidence.add(OtherBatch(batch, own, None))
             return None
-        if trial.verdict in ("timeout", "unavailable"):
-            remark("warnings", f"At batch {batch}, which you did not ask for, there is no verdict. {in_words(trial)}")
-        elif trial.passed:
-            remark("notes", f"Batch {batch} passes too.")
-        elif isinstance(case.bench.referee.reference(case.graph(other.variant), plan.feeds), Outcome):
-            remark("not_tested", f"Batch {batch}: the CPU cannot run it either, so the first axis is no batch.")
-        else:
-            remark("causes", f"It passes at batch {own}, and fails at batch {batch}.")
+        fails = trial.failed and trial.verdict != "timeout"
+        is_no_batch = fails and isinstance(case.referee.reference(case.graph(other.variant), order.feeds), Outcome)
+        case.evidence.add(OtherBatch(batch, own, trial, is_no_batch))
+        if fails and not is_no_batch:
             return Baseline(case.model, other, trial)
     return None

@@ -7,19 +7,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from npudoctor.core.evidence import Fault
+from npudoctor.core.fault_facts import Control, SizesMatter
+from npudoctor.core.known_errors import names_its_cause
 from npudoctor.core.remedies import Remedies, Rewriting, applied
+from npudoctor.core.run_facts import ReducedOffline, ReductionCutShort
+from npudoctor.core.run_files import RunFiles
 from npudoctor.core.setups import Setup
 from npudoctor.core.toolchain import Adviser
+from npudoctor.core.trial import DECLINED
 from npudoctor.graph.store import GraphFile
 from npudoctor.search import narrowing
 from npudoctor.search.case import Case
-from npudoctor.search.evidence import Control, Fault, SizesMatter
 from npudoctor.search.oracle import Oracle
 from npudoctor.search.reducer import Reducer
 from npudoctor.search.reproducer_files import ReproducerFiles
+from npudoctor.trials.budget import OutOfTime
 from npudoctor.trials.device_guard import may_have_reset
-from npudoctor.trials.lab import OutOfTime
-from npudoctor.trials.trial import MACHINE_STOPPED, Trial
 
 CHEAP_SECONDS = 5  # a whole model that takes no longer is repeated itself, rather than its cut
 _COSTLY_SECONDS = 20
@@ -27,20 +31,14 @@ _COSTLY_SECONDS = 20
 _CONTROL_RUNS, _COSTLY_CONTROL_RUNS = (6, 12), (2, 6)
 
 
-def reached_the_model(trial: Trial) -> bool:
-    """Says whether the failure can have anything to do with the model, and may be provoked again."""
-    has_stages = bool(trial.stages)
-    before_it = has_stages and trial.stage in ("start", "import", "devices")
-    return trial.kind != MACHINE_STOPPED and not before_it
-
-
 class Inquiry:
-    def __init__(self, case: Case, fault: Fault, path: Path | None = None) -> None:
+    def __init__(self, case: Case, fault: Fault, files: RunFiles, path: Path | None = None) -> None:
         """`path`: where the reproducer goes, if not into the output folder."""
         self.case, self.fault = case, fault
         self.oracle = Oracle(case, fault.setup, fault.trial)
         self.cut: GraphFile | None = None  # the fewest nodes that fail, at their own sizes
-        self._path = path
+        self.part = case.plan(fault.setup.variant).on_target[fault.part]
+        self._files, self._path = files, path
         self._blocks: int | None = None  # of the shortest net that fails, if that is not the whole
         self._reduction: tuple[Reducer, ReproducerFiles] | None = None
         self._is_polished = False
@@ -53,23 +51,23 @@ class Inquiry:
         return not self._control or self._control.passes_needed is not None
 
     def control(self) -> Control:
-        """Runs the unchanged failure again, to see how often it strikes."""
+        """Says how often the unchanged failure strikes, after running it again if need be."""
         with self._control_lock:
-            if not self._control:
-                self._control = self.measure_control()
-                self.case.bench.evidence.add(self._control)
-                if self._control.is_flaky:
-                    self.oracle = self.oracle.for_flaky_failure()
-            return self._control
+            return self._control or self._believe(self._measure_control())
+
+    def note_wavering(self) -> None:
+        """Something both passed and failed in this way, so the failure is flaky, however steady it seemed."""
+        if not (control := self.control()).is_flaky:
+            self._believe(replace(control if control.runs else self._repeated(), wavered=True))
 
     def isolate(self, share: float, seconds: float = math.inf) -> None:
         """Finds the cut, once, within that share of the time that is left."""
         if self._reduction:
             return
-        if self.fault.trial.seconds <= CHEAP_SECONDS and not self._is_costly and not self.control().failures:
+        if self.fault.trial.seconds <= CHEAP_SECONDS and not self._is_costly and self.control().never_came_back:
             return
-        evidence = self.case.bench.evidence
-        with self._best_so_far(), self.case.bench.lab.allowance.at_most(share, seconds):
+        evidence = self.case.evidence
+        with self._best_so_far(), self.case.lab.budget.at_most(share, seconds):
             if shortest := narrowing.shortest_net(self.oracle, self.fault):
                 evidence.add(shortest)
                 self._blocks = shortest.blocks if shortest.blocks < shortest.total else None
@@ -94,17 +92,19 @@ class Inquiry:
         finally:
             found = files.save(reducer.result, final=True)
         if found and any(limit.passed for limit in found.thresholds):
-            self.case.bench.evidence.add(SizesMatter(self.fault, found, self.oracle.patience(reducer.result.graph)))
+            self.case.evidence.add(SizesMatter(self.fault, found, self.oracle.patience(reducer.result.graph)))
 
-    def small(self, remedies: Remedies) -> GraphFile | None:
+    def small(self, remedies: Remedies, cut: GraphFile | None = None) -> GraphFile | None:
         """Returns a small graph on which the remedies can be screened, or None if only the whole model will do."""
+        cut, rewrites = cut or self.cut, [remedy for remedy in remedies if isinstance(remedy, Rewriting)]
         if not any(remedy.changes_graph for remedy in remedies):
-            small = self.cut or self._short(self.fault.setup)
-        elif self.cut and len(remedies) == 1 and isinstance(remedies[0], Rewriting):
-            return self.case.variants.rewrite(self.cut, replace(remedies[0], pattern=None)).graph
-        else:
+            small = cut or self._short(self.fault.setup)
+            return small if small.nodes < self.fault.trial.nodes else None
+        if not cut or len(rewrites) < len(remedies):
             return self._short(applied(self.fault.setup, remedies)) if self._blocks else None
-        return small if small.nodes < self.fault.trial.nodes else None
+        for remedy in rewrites:
+            cut, replaced = Rewriting(remedy.rewrite).on(cut, self.case)
+        return cut if replaced else None
 
     @property
     def _is_costly(self) -> bool:
@@ -112,24 +112,38 @@ class Inquiry:
         failure = self.fault.trial
         return failure.verdict in ("hang", "timeout") or may_have_reset(failure, self.fault.setup.target)
 
-    def measure_control(self) -> Control:
+    def _believe(self, control: Control) -> Control:
+        self._control = control
+        self.case.evidence.add(control)
+        if control.is_flaky:
+            self.oracle = self.oracle.for_flaky_failure()
+        return control
+
+    def _measure_control(self) -> Control:
+        """A device's word is always tested. A compiler or a provider that says what it refuses is believed."""
+        is_offline = not self.fault.setup.target.uses_hardware and self.fault.trial.stage in ("read", "compile")
+        if self.fault.trial.kind == DECLINED or (is_offline and names_its_cause(self.fault)):
+            return Control(self.fault, 0, 0)
+        return self._repeated()
+
+    def _repeated(self) -> Control:
         """Repeats the failure: on the cut if the whole model is slow, and less often if each repeat is costly."""
         seconds = self.fault.trial.seconds
         cut = self.cut if seconds > CHEAP_SECONDS else None
         costly = self._is_costly or (not cut and seconds > _COSTLY_SECONDS)
-        plan = self.case.whole(self.fault.setup, "The whole model again, unchanged")
+        order = self.case.orders(self.fault.setup, "The whole model again, unchanged")[self.fault.part]
         for runs in _COSTLY_CONTROL_RUNS if costly else _CONTROL_RUNS:
-            again = (replace(plan, repeat=run + 1) for run in range(runs))
+            again = (replace(order, repeat=run + 1) for run in range(runs))
             trials = self.oracle.repeat(cut, runs) if cut else self.case.run_all(again)
             if all(map(self.oracle.matches, trials)) and self.oracle.attempts == 1:
                 break
         return Control(self.fault, len(trials), sum(map(self.oracle.matches, trials)))
 
     def _short(self, setup: Setup) -> GraphFile:
-        return self.case.graph(setup.variant.choosing(blocks=self._blocks) if self._blocks else setup.variant)
+        return self.case.graph(setup.variant.choosing(blocks=self._blocks)) if self._blocks else self.part.graph
 
     def _reduce(self, start: GraphFile) -> None:
-        files = ReproducerFiles(self.oracle, self.fault, start, self._path)
+        files = ReproducerFiles(self.oracle, self.fault, self.part.graph, start, self._files, self._path)
         spared = self._without_device(start)
         for oracle in filter(None, (spared, self.oracle)):
             reducer = Reducer(oracle, start, files.save)
@@ -139,15 +153,15 @@ class Inquiry:
             finally:
                 files.save(reducer.result, final=True)
             if oracle is spared and self._fails_on_target(reducer.result.graph):
-                self.case.bench.remark(
-                    "notes", "The graph was reduced offline, and the result confirmed on the device."
-                )
+                self.case.evidence.add(ReducedOffline())
                 break
         self.oracle = replace(self.oracle, attempts=reducer.oracle.attempts)
+        if reducer.result.flaky and reducer.result.failures:
+            self.note_wavering()
         if reducer.result.failures:
             self.cut = reducer.result.graph
             found = narrowing.describe_cut(reducer.oracle, self.fault, self.cut, files.model_nodes)
-            self.case.bench.evidence.add(found)
+            self.case.evidence.add(found)
 
     def _without_device(self, start: GraphFile) -> Oracle | None:
         setup = self.fault.setup
@@ -164,5 +178,12 @@ class Inquiry:
         try:
             yield
         except OutOfTime:
-            warning = "The time for a reproducer was up, so it is the best so far. A larger --budget goes further."
-            self.case.bench.remark("warnings", warning)
+            self.case.evidence.add(ReductionCutShort())
+
+
+def find_reproducer(case: Case, fault: Fault, files: RunFiles, path: Path | None = None) -> None:
+    """Reduces one fault with all of the budget, and looks for no workaround."""
+    case.evidence.add(fault)
+    inquiry = Inquiry(case, fault, files, path)
+    inquiry.isolate(1)
+    inquiry.polish(shrinks=True)

@@ -2,8 +2,12 @@
 
 from dataclasses import replace
 
+from npudoctor.core.evidence import Fault
 from npudoctor.core.family import Alternatives, HeadroomCase
+from npudoctor.core.fault_facts import Cure
+from npudoctor.core.records import Headroom
 from npudoctor.core.remedies import name_of
+from npudoctor.core.run_facts import HeadroomMeasured, HeadroomUnknown, LayerErrors
 from npudoctor.core.setups import Variant
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.formats import ONNX
@@ -11,54 +15,55 @@ from npudoctor.graph.store import GraphFile
 from npudoctor.numerics.headroom import layer_peaks
 from npudoctor.numerics.taps import error_by_layer
 from npudoctor.search.case import Case
-from npudoctor.search.evidence import Cure, Fault, HeadroomMeasured, LayerErrors
-from npudoctor.search.records import Headroom
+
+
+def look_inside(case: Case, first: Fault) -> None:
+    """Measures the error by layer after a wrong result, and the headroom of each workaround that may alter it."""
+    faults, cures = case.evidence.of(Fault), case.evidence.of(Cure)
+    if wrong := next((fault for fault in faults if fault.trial.verdict == "wrong-result"), None):
+        _measure_layer_errors(case, wrong)
+        measure_headroom(case, first.setup.variant)
+    new_graphs = [cure for cure in cures if cure.setup.variant.edits and case.model.is_authored and not cure.plan.chain]
+    for cure in [*new_graphs[:1], *(cure for cure in cures if any(remedy.risky for remedy in cure.all_remedies))]:
+        variant = cure.setup.variant
+        for entry in Alternatives.of(case.model).headroom_cases(variant):
+            if case.graph(variant).format is ONNX and _is_in_use(entry, variant):
+                _measure(case, entry, True, cure)
 
 
 def measure_headroom(case: Case, variant: Variant) -> None:
     """Measures the variant, and those others that its family finds worth knowing."""
-    if (kind := case.graph(variant).format) is not ONNX:
-        case.bench.remark("not_tested", f"FP16 headroom: it is measured only in ONNX graphs, not in {kind.name}.")
-        return
-    for entry in Alternatives.of(case.model).headroom_cases(variant):
-        in_use = not entry.guard or variant.choices.get(entry.guard) == entry.guarded
-        if not _measure(case, entry, in_use):
-            case.bench.remark("not_tested", "FP16 headroom: the model could not be run on the CPU.")
-            return
+    kind, entries = case.graph(variant).format, Alternatives.of(case.model).headroom_cases(variant)
+    if kind is not ONNX or not all(_measure(case, entry, _is_in_use(entry, variant)) for entry in entries):
+        case.evidence.add(HeadroomUnknown(kind))
 
 
-def measure_headroom_with(case: Case, cure: Cure) -> None:
-    """Measures the graph that a workaround gives."""
-    variant = cure.setup.variant
-    if case.graph(variant).format is not ONNX:
-        return
-    for entry in Alternatives.of(case.model).headroom_cases(variant):
-        if not entry.guard or variant.choices.get(entry.guard) == entry.guarded:
-            _measure(case, entry, True, cure)
+def _is_in_use(entry: HeadroomCase, variant: Variant) -> bool:
+    return not entry.guard or variant.choices.get(entry.guard) == entry.guarded
 
 
 def _measure(case: Case, entry: HeadroomCase, in_use: bool, cure: Cure | None = None) -> bool:
     graph = case.graph(entry.variant)
     feeds = case.feeds(graph)
-    if not (layers := layer_peaks(case.bench.referee, graph, feeds)):
+    if not (layers := layer_peaks(case.referee, graph, feeds)):
         return layers is not None
     found = Headroom(
         scale8=entry.guarded, feeds=len(feeds), layers=layers, of=name_of(cure.all_remedies) if cure else ""
     )
-    has_repair = any(offered.setup.variant.is_edited for offered in case.bench.evidence.of(Cure))
-    case.bench.evidence.add(HeadroomMeasured(entry, found, case.model.input_noun, in_use, cure, has_repair))
+    has_repair = any(offered.setup.variant.edits for offered in case.evidence.of(Cure))
+    case.evidence.add(HeadroomMeasured(entry, found, case.model.input_noun, in_use, cure, has_repair))
     return True
 
 
-def measure_layer_errors(case: Case, fault: Fault) -> None:
-    whole = case.graph(fault.setup.variant)
+def _measure_layer_errors(case: Case, fault: Fault) -> None:
+    whole = case.plan(fault.setup.variant).on_target[fault.part].graph
     if whole.format is not ONNX or not (graph := case.repeatable(whole)):
         return
     feeds = case.feeds(graph)[:1]
 
     def run(tapped: GraphFile) -> list[Feed] | None:
-        plan = case.plan(tapped, fault.setup, "The error, layer by layer", infers=False)
-        return case.bench.lab.run(replace(plan, feeds=feeds, wants_outputs=True)).outputs
+        order = case.order(tapped, fault.setup, "The error, layer by layer", infers=False)
+        return case.lab.run(replace(order, feeds=feeds, wants_outputs=True)).outputs
 
-    if layers := error_by_layer(case.bench.referee, graph, feeds, run):
-        case.bench.evidence.add(LayerErrors(layers))
+    if layers := error_by_layer(case.referee, graph, feeds, run):
+        case.evidence.add(LayerErrors(layers))

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
+from npudoctor.core.evidence import Fault
+from npudoctor.core.fault_facts import FirstWrongNode, Isolated, ShortestNet
+from npudoctor.core.run_facts import Invalid
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import label, spell_arguments
 from npudoctor.graph.reading import why_invalid
 from npudoctor.graph.store import GraphFile
 from npudoctor.graph.trivial import OPERATORS, trivial_model
-from npudoctor.search.evidence import Fault, FirstWrongNode, Invalid, Isolated, ShortestNet
 from npudoctor.search.minimize import smallest_failing
 from npudoctor.search.oracle import Oracle
-from npudoctor.search.reducer import cutter_for
 from npudoctor.supervisor.outcome import Outcome
-from npudoctor.text import count
 
 _GROWTH = 3
 
@@ -25,8 +25,7 @@ def shortest_net(oracle: Oracle, fault: Fault) -> ShortestNet | None:
 
     def fails(blocks: int) -> bool:
         graph = case.graph(setup.variant.choosing(blocks=blocks))
-        with case.bench.progress.task(f"The net cut to {count(blocks, 'block')}"):
-            return oracle.first_failing([graph]) is not None
+        return oracle.first_failing([graph]) is not None
 
     passes, failing = 0, 1
     while failing < total and not fails(failing):
@@ -36,14 +35,14 @@ def shortest_net(oracle: Oracle, fault: Fault) -> ShortestNet | None:
 
 def first_wrong_node(oracle: Oracle, fault: Fault, graph: GraphFile) -> tuple[FirstWrongNode, GraphFile]:
     """Bisects over the graph's beginnings, which see the real inputs. Also returns the shortest that fails alike."""
-    cutter, passed, alike = cutter_for(oracle.case, graph), {0}, [graph]
+    cutter, passed, alike = oracle.case.cutter(graph), {0}, [graph]
 
     def failing(sizes: list[int]) -> list[bool]:
         (size,) = sizes
         model = cutter.build(cutter.whole.only(range(size)))
         if model is None:
             return [False]
-        beginning = oracle.case.bench.store.save(model)
+        beginning = oracle.case.store.save(model)
         (trial,) = oracle.try_all([beginning])
         if trial.passed:
             passed.add(size)
@@ -57,16 +56,16 @@ def first_wrong_node(oracle: Oracle, fault: Fault, graph: GraphFile) -> tuple[Fi
 
 
 def describe_cut(oracle: Oracle, fault: Fault, cut: GraphFile, model_nodes: int) -> Isolated:
-    bench, model = oracle.case.bench, cut.model
+    case, model = oracle.case, cut.model
     nodes = list(model.graph)
     arguments, unrelated = list[str](), None
     if len(nodes) == 1:
         arguments = spell_arguments(model, nodes[0])
         if cut.format is ONNX:  # if every graph fails, the node that is left over is innocent
             other = next(operator for operator in OPERATORS if operator != nodes[0].op_type)
-            (unrelated,) = oracle.try_all([bench.store.save(trivial_model(other))])
+            (unrelated,) = oracle.try_all([case.store.save(trivial_model(other))])
     # The checker may object to another part of the model, or only to the way in which it was cut.
-    complaints = {found.node for found in bench.evidence.of(Invalid)}
+    complaints = {found.node for found in case.evidence.of(Invalid)}
     is_invalid = any(node.name and node.name in complaints for node in nodes) and bool(why_invalid(cut))
     named = [(label(node), node.op_type) for node in nodes]
     return Isolated(fault, named, model_nodes, arguments, unrelated, is_invalid, _misread(oracle, cut))
@@ -77,7 +76,7 @@ def _misread(oracle: Oracle, cut: GraphFile) -> tuple[str, Sequence[int], Sequen
     if oracle.failure.verdict != "wrong-result":
         return None
     (trial,) = oracle.repeat(cut, 1)
-    expected = oracle.case.bench.referee.reference(cut, oracle.case.feeds(cut))
+    expected = oracle.case.referee.reference(cut, oracle.case.feeds(cut))
     right = {} if isinstance(expected, Outcome) else expected[0]
     for name, shape in trial.info.get("shapes_as_read", {}).items():
         if name in right and tuple(shape) != right[name].shape:

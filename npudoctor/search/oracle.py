@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from npudoctor.core.setups import Setup
 from npudoctor.core.target import DEVICE_STAGES
+from npudoctor.core.trial import DECLINED, Trial
 from npudoctor.graph.store import GraphFile
 from npudoctor.search.case import Case
 from npudoctor.text import count
-from npudoctor.trials.trial import BRIEF_TIMING, DECLINED, Plan, Trial
+from npudoctor.trials.order import BRIEF_TIMING, Order
 
 FLAKY_ATTEMPTS = 4
 _LEAST_PATIENCE = 10  # seconds
@@ -25,8 +26,7 @@ class Oracle:
     @property
     def width(self) -> int:
         """How many trials can run at once."""
-        target = self.setup.target
-        return self.case.bench.lab.allowance.workers if target.toolchain.runs_side_by_side(target) else 1
+        return self.case.lab.width(self.setup.target)
 
     @property
     def infers(self) -> bool:
@@ -45,17 +45,19 @@ class Oracle:
         share = graph.nodes / max(self.failure.nodes, 1)
         return min(self.failure.seconds, max(_LEAST_PATIENCE, 2 * share * self.failure.seconds))
 
-    def plan(self, graph: GraphFile, setup: Setup | None = None, purpose: str = "") -> Plan:
+    def order(self, graph: GraphFile, setup: Setup | None = None, purpose: str = "") -> Order:
         """Returns a quick trial that goes just as far as the failure needs."""
         purpose = purpose or f"A cut of {count(graph.nodes, 'node')}"
-        plan = self.case.plan(graph, setup or self.setup, purpose, self.infers, self.failure.verdict == "wrong-result")
+        order = self.case.order(
+            graph, setup or self.setup, purpose, self.infers, self.failure.verdict == "wrong-result"
+        )
         timing = BRIEF_TIMING if self.failure.stage == "benchmark" else None
         is_declined = self.failure.kind == DECLINED
-        return replace(plan, quick=True, seconds=self.patience(graph), timing=timing, all_on_target=is_declined)
+        return replace(order, quick=True, seconds=self.patience(graph), timing=timing, all_on_target=is_declined)
 
     def as_they_end(self, graphs: Iterable[GraphFile]) -> Generator[tuple[int, Trial], None, None]:
-        plans = (replace(self.plan(graph), repeat=attempt) for graph in graphs for attempt in range(self.attempts))
-        with contextlib.closing(self.case.as_they_end(plans)) as trials:
+        orders = (replace(self.order(graph), repeat=attempt) for graph in graphs for attempt in range(self.attempts))
+        with contextlib.closing(self.case.as_they_end(orders, self.setup.target)) as trials:
             for index, trial in trials:
                 yield index // self.attempts, trial
 
@@ -74,5 +76,5 @@ class Oracle:
 
     def repeat(self, graph: GraphFile, times: int) -> list[Trial]:
         """Runs the graph that often, each time in a new process."""
-        plan = self.plan(graph, purpose=f"Confirming the cut of {count(graph.nodes, 'node')}")
-        return self.case.run_all(replace(plan, quick=False, repeat=run + 1) for run in range(times))
+        order = self.order(graph, purpose=f"Confirming the cut of {count(graph.nodes, 'node')}")
+        return self.case.run_all(replace(order, quick=False, repeat=run + 1) for run in range(times))

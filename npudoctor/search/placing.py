@@ -4,29 +4,32 @@ from collections.abc import Callable
 
 import msgspec
 
+from npudoctor.core.trial import DECLINED, Trial
 from npudoctor.graph.arithmetic import Shapes
-from npudoctor.graph.placement import LEAST_SHARE, Placement, place
+from npudoctor.graph.placement import LEAST_SHARE, MOST_NAMED, Placement, left_to_cpu, place
 from npudoctor.graph.store import GraphFile
 from npudoctor.supervisor.signature import signature
-from npudoctor.text import count
-from npudoctor.trials.trial import DECLINED, Plan, Trial
-
-_MOST_NAMED = 6
+from npudoctor.trials.order import Order
 
 
-def with_placement(trial: Trial, plan: Plan, shapes_in: Callable[[GraphFile], Shapes]) -> Trial:
+def with_placement(trial: Trial, order: Order, shapes_in: Callable[[GraphFile], Shapes]) -> Trial:
     """Returns the trial itself if its probe said nothing of placement."""
-    if "on_cpu" not in trial.info or not plan.graph:
+    if "on_cpu" not in trial.info or not order.graph:
         return trial
     info = dict(trial.info)
     on_target, on_cpu = info.pop("on_target"), info.pop("on_cpu")
-    placement, model_map = place(plan.graph.model, on_target, on_cpu, {})
-    if placement.declined and (shapes := shapes_in(plan.graph)):  # which costs a run on the CPU
-        placement, model_map = place(plan.graph.model, on_target, on_cpu, shapes)
-    trial = msgspec.structs.replace(trial, info=info, placement=placement, model_map=model_map if plan.whole else [])
-    is_too_little = plan.all_on_target or (plan.whole and placement.share < LEAST_SHARE)
+    placement, model_map = place(order.graph.model, on_target, on_cpu, {})
+    if placement.declined and (shapes := shapes_in(order.graph)):  # which costs a run on the CPU
+        placement, model_map = place(order.graph.model, on_target, on_cpu, shapes)
+    trial = msgspec.structs.replace(trial, info=info, placement=placement, model_map=model_map if order.whole else [])
+    is_too_little = order.all_on_target or (order.whole and placement.share < LEAST_SHARE)
     if not (trial.passed and placement.declined and is_too_little):
         return trial
+    return as_declined(trial, placement)
+
+
+def as_declined(trial: Trial, placement: Placement) -> Trial:
+    """Returns the pass as the failure that it is to whoever wants all of the work on the target."""
     heaviest = placement.declined[0]
     return msgspec.structs.replace(
         trial,
@@ -34,24 +37,6 @@ def with_placement(trial: Trial, plan: Plan, shapes_in: Callable[[GraphFile], Sh
         kind=DECLINED,
         stage="compile",
         reason=left_to_cpu(placement),
-        lines=[f"{entry.operator}: {entry.reason}" for entry in placement.declined[:_MOST_NAMED]],
+        lines=[f"{entry.operator}: {entry.reason}" for entry in placement.declined[:MOST_NAMED]],
         signature=signature(DECLINED, heaviest.operator, heaviest.reason),
     )
-
-
-def left_to_cpu(placement: Placement) -> str:
-    """Returns the declined operators and their share, as part of a sentence."""
-    counts: dict[str, int] = {}
-    for entry in placement.declined:
-        counts[entry.operator] = counts.get(entry.operator, 0) + entry.count
-    named = [f"{number} {operator}" for operator, number in counts.items()]
-    listed = ", ".join(named[:_MOST_NAMED]) + (", ..." if len(named) > _MOST_NAMED else "")
-    share = spell_share(1 - placement.share)
-    return f"{count(placement.declined_nodes, 'node')} ({listed}), with {share} of the arithmetic"
-
-
-def spell_share(share: float) -> str:
-    """Never rounds a part to all, or to nothing."""
-    if 0 <= share < 0.01:
-        return "under 1%"
-    return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"

@@ -8,16 +8,14 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
+from npudoctor.core.records import Threshold
 from npudoctor.graph import bodies, resize
-from npudoctor.graph.cutter import MAX_RECORDED_SIZE, Cut, Cutter
+from npudoctor.graph.cutter import Cut, Cutter
 from npudoctor.graph.queries import label
 from npudoctor.graph.static import data_dependent_nodes
 from npudoctor.graph.store import GraphFile
-from npudoctor.numerics.taps import recorded_values
 from npudoctor.search import minimize
-from npudoctor.search.case import Case
 from npudoctor.search.oracle import FLAKY_ATTEMPTS, Oracle
-from npudoctor.search.records import Threshold
 
 T = TypeVar("T")
 _CONFIRMATIONS = 2
@@ -44,31 +42,26 @@ class Reduction:
         return self.failures < self.runs
 
 
-def cutter_for(case: Case, graph: GraphFile) -> Cutter:
-    cutter = Cutter(graph.model)
-    if names := cutter.to_record():
-        cutter.record(*recorded_values(case.bench.referee, graph, case.feeds(graph)[:1], names, MAX_RECORDED_SIZE))
-    return cutter
-
-
 class Reducer:
-    def __init__(self, oracle: Oracle, graph: GraphFile, on_gain: Callable[[Reduction], object]) -> None:
+    def __init__(
+        self, oracle: Oracle, graph: GraphFile, on_gain: Callable[[Reduction], object] = lambda gain: None
+    ) -> None:
         self.oracle = oracle
         self.result = Reduction(graph)
-        self._save = oracle.case.bench.store.save
+        self._save = oracle.case.store.save
         self._on_gain = on_gain
         self._history = [graph]
 
     def remove_nodes(self) -> None:
-        self._minimize()
+        self.minimize()
         while self._adopt_any(bodies.opened(self.result.graph.model)):
-            self._minimize()
+            self.minimize()
         while self._adopt_any(bodies.thinned(self.result.graph.model)):
             continue
         self._confirm()
         if self.result.flaky and self.result.failures and self.oracle.attempts == 1:  # some cuts passed by luck
             self.oracle = self.oracle.for_flaky_failure()
-            self._minimize()
+            self.minimize()
 
     def replace_weights(self) -> None:
         """So that the reproducer gives nothing of the model away."""
@@ -85,7 +78,7 @@ class Reducer:
         for dimension in resize.dimensions(before.model)[:_MOST_DIMENSIONS] if shrinks else []:
             self._shrink(dimension)
         if self.result.thresholds:
-            self._minimize()
+            self.minimize()
         if self.result.graph.key != before.key:
             self._confirm()
         if shrinks:
@@ -103,11 +96,11 @@ class Reducer:
             self._adopt(offered[index])
         return index is not None
 
-    def _minimize(self) -> None:
+    def minimize(self) -> None:
         if self.result.graph.nodes == 1:
             self.result = replace(self.result, minimal=True)
             return
-        cutter = cutter_for(self.oracle.case, self.result.graph)
+        cutter = self.oracle.case.cutter(self.result.graph)
 
         def first_failing(cuts: Iterable[Cut]) -> Cut | None:
             offered: list[tuple[Cut, GraphFile]] = []
@@ -185,7 +178,7 @@ class Reducer:
                 yield f"{limit.dimension} {limit.passes_at} in place of {limit.fails_at}", self._save(model)
         if graph.nodes == 1:
             return
-        cutter = cutter_for(self.oracle.case, graph)
+        cutter = self.oracle.case.cutter(graph)
         for cut in minimize.neighbours(cutter.whole, cutter.bypasses):
             if (model := cutter.build(cut)) is not None:
                 (gone,) = set(cutter.whole.kept) - set(cut.kept)

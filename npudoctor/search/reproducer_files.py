@@ -3,37 +3,40 @@
 from pathlib import Path
 from typing import Any
 
+from npudoctor.core.evidence import Fault
+from npudoctor.core.fault_facts import ReproducerSaved
 from npudoctor.core.probing import PROBES
+from npudoctor.core.records import Operator, Reproducer
+from npudoctor.core.run_files import RunFiles
 from npudoctor.core.toolchain import Narrator
 from npudoctor.graph.queries import dims, label, reads, spell_shape, strip_remarks, weight_count
 from npudoctor.graph.store import GraphFile
 from npudoctor.graph.writer import write_model
-from npudoctor.search.evidence import Fault, ReproducerSaved
 from npudoctor.search.oracle import Oracle
-from npudoctor.search.records import Operator, Reproducer
 from npudoctor.search.reducer import Reduction
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials.exchange import save_feeds
-from npudoctor.trials.trial import BRIEF_TIMING
+from npudoctor.trials.order import BRIEF_TIMING
 
 _MOST_LISTED = 60
 _LARGE_GAIN_BYTES, _LARGE_GAIN_NODES = 2**26, 2000  # a larger gain is written only if it turns out the last
 
 
 class ReproducerFiles:
-    def __init__(self, oracle: Oracle, fault: Fault, start: GraphFile, path: Path | None) -> None:
+    def __init__(
+        self, oracle: Oracle, fault: Fault, whole: GraphFile, start: GraphFile, files: RunFiles, path: Path | None
+    ) -> None:
         """With no `path`, the reproducer goes into the output folder."""
-        self._oracle, self._case, self._fault, self._start = oracle, oracle.case, fault, start
-        self._bench = oracle.case.bench
+        self._oracle, self._case, self._fault, self._start, self._files = oracle, oracle.case, fault, start, files
         self._stem = "reproducer" if fault.number == 1 else f"reproducer-{fault.number}"
-        self._path = path or self._bench.out / f"{self._stem}{start.format.suffix}"
-        model = self._case.graph(fault.setup.variant).model
+        self._path = path or files.out / f"{self._stem}{start.format.suffix}"
+        model = whole.model
         self.model_nodes, self._model_weights = len(model.graph), weight_count(model)
         self._positions = {label(node): index for index, node in enumerate(model.graph)}
         self._written = ""
 
     def save(self, result: Reduction, final: bool = False) -> Reproducer | None:
-        graph, bench = result.graph, self._bench
+        graph = result.graph
         is_large = graph.weight_bytes > _LARGE_GAIN_BYTES or graph.nodes > _LARGE_GAIN_NODES
         if (is_large and not final) or (graph is self._start and not result.failures):
             return None
@@ -46,7 +49,7 @@ class ReproducerFiles:
             arrays += self._write_arrays(result.passing, f"{self._stem}.passing")
         job, weights = self._job(result), weight_count(graph.model)
         found = Reproducer(
-            path=bench.relative_path(self._path),
+            path=self._files.relative(self._path),
             nodes=graph.nodes,
             model_nodes=self.model_nodes,
             operators=self._operators(graph) if graph.nodes <= _MOST_LISTED else [],
@@ -57,20 +60,20 @@ class ReproducerFiles:
             runs=result.runs,
             failures=result.failures,
             thresholds=list(result.thresholds),
-            passing=bench.relative_path(passing) if passing else None,
+            passing=self._files.relative(passing) if passing else None,
             passing_change=result.passing_change if passing else "",
             infers=self._oracle.infers,
             arrays=arrays,
             job=job,
         )
-        bench.evidence.add(ReproducerSaved(self._fault, found))
+        self._case.evidence.add(ReproducerSaved(self._fault, found))
         return found
 
     def _job(self, result: Reduction) -> dict[str, Any]:
         target, failure = self._fault.setup.target, self._fault.trial
         if not (probe := Narrator.of(target).probe_name(target)):
             return {}
-        runs = [trial for trial in self._bench.lab.trials if trial.nodes == result.graph.nodes]
+        runs = [trial for trial in self._case.lab.trials if trial.nodes == result.graph.nodes]
         last = next((trial for trial in reversed(runs) if self._oracle.matches(trial)), failure)
         return target.toolchain.request(target, "cache") | {
             "runtime": probe,
@@ -90,12 +93,12 @@ class ReproducerFiles:
             return []
         files = {f"{stem}.inputs.npz": feeds}
         if self._fault.trial.verdict == "wrong-result":
-            answer = self._bench.referee.reference(graph, feeds, suspect=target.toolchain.implementation(target))
+            answer = self._case.referee.reference(graph, feeds, suspect=target.toolchain.implementation(target))
             if not isinstance(answer, Outcome):
                 files[f"{stem}.expected.npz"] = answer
         names = []
         for name, arrays in files.items():
-            with self._bench.files.writing(self._bench.out / name) as path:
+            with self._files.writing(self._files.out / name) as path:
                 save_feeds(path, arrays)
             names.append(path.name)
         return names
@@ -114,6 +117,6 @@ class ReproducerFiles:
     def _write(self, graph: GraphFile, wanted: Path) -> Path:
         model = graph.load()
         strip_remarks(model)
-        with self._bench.files.writing(wanted, graph.format.weights_beside) as path:
+        with self._files.writing(wanted, graph.format.weights_beside) as path:
             write_model(model, path)
         return path

@@ -3,7 +3,6 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
 
@@ -15,6 +14,7 @@ from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.watchdog import Limits
 from npudoctor.trials.probe_pool import ProbePool
+from npudoctor.trials.scheduler import Scheduler
 
 _LIMITS = Limits(seconds=120, memory_mb=4096, idle=75)  # a probe is idle while a virus scanner reads its libraries
 
@@ -22,19 +22,17 @@ _LIMITS = Limits(seconds=120, memory_mb=4096, idle=75)  # a probe is idle while 
 @contextlib.contextmanager
 def describing() -> Iterator[Describe]:
     """Yields a function that any thread may call. Each target is asked only once."""
-    with Scratch() as scratch, ThreadPoolExecutor() as threads:
-        pool, answers, lock = ProbePool(scratch, Progress()), dict[bytes, Future[Outcome]](), threading.Lock()
-
-        def ask(target: Target) -> Outcome:
-            probe = pool.take(Setup(target), may_be_used=False)
-            with probe.child:
-                return probe.ask({}, _LIMITS, threading.Event())
+    with Scratch() as scratch, contextlib.closing(Scheduler()) as scheduler:
+        pool, answers = ProbePool(scratch, Progress(), scheduler.idle_mb), dict[bytes, Outcome]()
+        asking = dict[bytes, threading.Lock]()
 
         def describe(target: Target) -> Outcome:
-            key = msgspec.json.encode(target.flat())
-            with lock:
+            with asking.setdefault(key := msgspec.json.encode(target.flat()), threading.Lock()):
                 if key not in answers:
-                    answers[key] = threads.submit(ask, target)
-            return answers[key].result()
+                    with scheduler.admitted():
+                        probe = pool.take(Setup(target), may_be_used=False)
+                        with probe.child:
+                            answers[key] = probe.ask({}, _LIMITS, threading.Event())
+            return answers[key]
 
         yield describe

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from npudoctor.graph.arrays import Feed
-from npudoctor.trials.trial import Plan
+from npudoctor.trials.order import Order
 
 
 class Exchange:
-    def __init__(self, plan: Plan, folder: Path, number: int) -> None:
-        self._plan, self._folder = plan, folder
+    def __init__(self, order: Order, folder: Path, number: int) -> None:
+        self._plan, self._folder = order, folder
         self._inputs, self._outputs = folder / f"inputs-{number}.npz", folder / f"outputs-{number}.npz"
 
     def request(self) -> dict[str, Any]:
-        plan = self._plan
-        request = plan.target.toolchain.request(plan.target, str(self._folder / "cache"))
-        if plan.graph:
-            request |= {"model": str(plan.graph.path), "timing": plan.timing}
-        if plan.feeds:
+        order = self._plan
+        request = order.target.toolchain.request(order.target, str(self._folder / "cache"))
+        if order.graph:
+            request |= {"model": str(order.graph.path), "timing": order.timing}
+        if order.feeds:
             request |= {"inputs": str(self._inputs), "outputs": str(self._outputs)}
-            save_feeds(self._inputs, plan.feeds)
+            save_feeds(self._inputs, order.feeds)
         return request
 
     def outputs(self) -> list[Feed]:

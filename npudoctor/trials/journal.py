@@ -8,8 +8,8 @@ from typing import Literal
 
 import msgspec
 
+from npudoctor.core.trial import Trial
 from npudoctor.supervisor.redaction import MARK, secret_settings
-from npudoctor.trials.trial import Trial
 
 FILE = "journal.jsonl"
 _START = b'{"event":"run"'

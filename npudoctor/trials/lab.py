@@ -2,19 +2,24 @@
 
 import contextlib
 import errno
+import hashlib
 import itertools
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
+from npudoctor.core.installer import Installer
 from npudoctor.core.options import Options
 from npudoctor.core.setups import Setup
 from npudoctor.core.target import Target
+from npudoctor.core.toolchain import Inspector
+from npudoctor.core.trial import MACHINE_STOPPED, Trial
 from npudoctor.errors import UnavailableError
 from npudoctor.graph.store import Store
 from npudoctor.graph.trivial import FEED, trivial_model
@@ -23,34 +28,34 @@ from npudoctor.supervisor.child import Cancelled
 from npudoctor.supervisor.dumps import Dump
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.scratch import Scratch
-from npudoctor.trials.allowance import Allowance
+from npudoctor.trials.budget import Budget, OutOfTime
 from npudoctor.trials.device_guard import DeviceGuard
 from npudoctor.trials.exchange import Exchange
 from npudoctor.trials.journal import Journal, log_path
+from npudoctor.trials.order import Order, Ran
 from npudoctor.trials.runner import Runner
-from npudoctor.trials.trial import MACHINE_STOPPED, Plan, Ran, Trial
+from npudoctor.trials.scheduler import Job, Scheduler
 
+T = TypeVar("T")
 _CONTROL_SECONDS = 300
-
-
-class OutOfTime(Exception):
-    """The run's budget is spent."""
+_PROBE_MB, _MB_PER_WEIGHT_BYTE = 400, 3 / 2**20  # about what a trial needs
 
 
 class Lab:
     def __init__(self, out: Path, scratch: Scratch, store: Store, options: Options, progress: Progress) -> None:
-        self.allowance = Allowance(options)
+        self.options, self.budget, self._scheduler = options, Budget(options), Scheduler(options.memory_mb)
         self._out, self._store, self._progress = out, store, progress
-        self._runner = Runner(out, scratch, self.allowance, progress)
+        self._runner = Runner(out, scratch, self._scheduler, options, progress)
         self._guard = DeviceGuard(options.max_resets, progress, self._run_control)
         self._journal: Journal | None = None
         self._trials: dict[int, Trial] = {}
         self._remembered: dict[str, Trial] = {}
-        self._crashes: dict[str, tuple[Plan, Trial]] = {}  # the quickest of each signature
+        self._crashes: dict[str, tuple[Order, Trial]] = {}  # the quickest of each signature
         self._first_id = iter([1])  # kept for the model's own trial, whatever had to run before it
         self._ids = itertools.count(2)
         self._cancels: list[threading.Event] = []
         self._interrupted = False
+        self._stacks: dict[bytes, object] = {}
 
     @property
     def trials(self) -> list[Trial]:
@@ -68,39 +73,51 @@ class Lab:
         """Starts a probe ahead of need."""
         self._runner.prepare(setup)
 
-    def run(self, plan: Plan, cancel: threading.Event | None = None) -> Ran:
-        """Runs the plan, unless its result is remembered. A trial that returns outputs is not, until `settle`."""
-        if trial := self._remembered.get(plan.key):
-            self._note_crash(plan, trial)
+    def run(self, order: Order, cancel: threading.Event | None = None) -> Ran:
+        """Runs the order, unless its result is remembered. A trial that returns outputs is not, until `settle`."""
+        if trial := self._remembered.get(self._key(order)):
+            self._note_crash(order, trial)
             return Ran(trial)
-        if self.allowance.seconds_left <= 0:
+        if self.budget.seconds_left <= 0:
             raise OutOfTime
         with self._cancellable(cancel or threading.Event()) as cancel:
-            if not plan.target.uses_hardware:
-                return self._perform(plan, cancel)
+            if not order.target.uses_hardware:
+                return self._perform(order, cancel)
             with self._guard.lock:
                 self._runner.wait_for_dumps()  # a stuck child holds the device until it is dumped
-                self._guard.admit(plan.target)
-                ran = self._perform(plan, cancel)
-                self._guard.note(ran.trial, plan.target)
+                self._guard.admit(order.target)
+                ran = self._perform(order, cancel)
+                self._guard.note(ran.trial, order.target)
                 return ran
 
-    def settle(self, plan: Plan, trial: Trial) -> None:
+    def width(self, target: Target) -> int:
+        """Returns how many trials on that target can run at once."""
+        return self._scheduler.cores if target.toolchain.runs_side_by_side(target) else 1
+
+    def as_they_end(self, jobs: Iterable[Job[T]], width: int) -> Generator[tuple[int, T], None, None]:
+        """Runs steps that are made of trials side by side. Closing the generator gives up the rest."""
+        return self._scheduler.as_they_end(jobs, width, self.interrupt)
+
+    def run_all(self, jobs: Iterable[Job[T]], width: int) -> list[T]:
+        """Returns the results in the order of the jobs."""
+        return [result for _, result in sorted(self.as_they_end(jobs, width), key=lambda entry: entry[0])]
+
+    def settle(self, order: Order, trial: Trial) -> None:
         """Records a trial's last word, which is then remembered and survives the run."""
-        self._trials[trial.id] = self._remembered[plan.key] = trial
-        self._note_crash(plan, trial)
+        self._trials[trial.id] = self._remembered[self._key(order)] = trial
+        self._note_crash(order, trial)
         if self._journal:
-            self._journal.ended(plan.key, trial)
+            self._journal.ended(self._key(order), trial)
 
     def dumps(self) -> list[Dump]:
         """Runs the quickest crash of each signature again under a debugger, and waits for all dumps."""
-        for plan, trial in list(self._crashes.values()) if self.allowance.options.dumps else []:
+        for order, trial in list(self._crashes.values()) if self.options.dumps else []:
             with contextlib.suppress(UnavailableError, OutOfTime):
-                if plan.target.uses_hardware:
+                if order.target.uses_hardware:
                     self._runner.wait_for_dumps()
-                    self._guard.admit(plan.target)
-                    self._guard.note(trial, plan.target)
-                self._runner.dump_crash(plan, trial)
+                    self._guard.admit(order.target)
+                    self._guard.note(trial, order.target)
+                self._runner.dump_crash(order, trial)
         return self._runner.wait_for_dumps()
 
     def interrupt(self) -> None:
@@ -112,6 +129,16 @@ class Lab:
     def close(self) -> None:
         self.interrupt()
         self._runner.close()
+        self._scheduler.close()
+
+    def _key(self, order: Order) -> str:
+        """Equal only for trials that nothing known could make end differently."""
+        target, options = order.target, self.options
+        if (place := msgspec.json.encode(target.flat())) not in self._stacks:
+            driver = Inspector.of(target).hardware(target).driver if target.uses_hardware else ""
+            self._stacks[place] = Installer.of(target).pip_packages(target), driver
+        limits = options.timeout, options.idle, options.memory_mb, options.tolerance
+        return hashlib.sha256(msgspec.json.encode([order.digest, self._stacks[place], limits])).hexdigest()[:32]
 
     @contextlib.contextmanager
     def _cancellable(self, cancel: threading.Event) -> Iterator[threading.Event]:
@@ -123,45 +150,55 @@ class Lab:
         finally:
             self._cancels.remove(cancel)
 
-    def _perform(self, plan: Plan, cancel: threading.Event) -> Ran:
-        if suspect := self._unrepeated_suspect(plan):
-            self.settle(plan, suspect)
+    def _perform(self, order: Order, cancel: threading.Event) -> Ran:
+        if suspect := self._unrepeated_suspect(order):
+            self.settle(order, suspect)
             return Ran(suspect)
-        record = self._new_record(plan)
-        exchange = Exchange(plan, self._store.folder, record.id)
-        with self.allowance.room_for(plan), self._journalled(plan, record), self._progress.task(plan.purpose):
-            outcome = self._within_budget(plan, exchange, cancel, self._out / log_path(record.id))
-            if self._interrupted:  # what stopped us may have ended the child too
-                raise Cancelled
+        record = self._new_record(order)
+        exchange = Exchange(order, self._store.folder, record.id)
+        need = _PROBE_MB + _MB_PER_WEIGHT_BYTE * (order.graph.weight_bytes if order.graph else 0)
+        for alone in (order.alone, True):
+            with self._scheduler.admitted(need, alone) as memory_mb, self._journalled(order, record):
+                with self._progress.task(order.purpose):
+                    outcome = self._within_budget(order, exchange, memory_mb, cancel, self._out / log_path(record.id))
+                if self._interrupted:  # what stopped us may have ended the child too
+                    raise Cancelled
+            # To outgrow a share of the memory is no failure, so such a trial runs again with all of it.
+            if outcome.verdict != "out-of-memory" or memory_mb >= self._scheduler.cap_mb:
+                break
         trial = msgspec.structs.replace(record, **msgspec.structs.asdict(outcome))
-        outputs = exchange.outputs() if trial.passed and plan.wants_outputs else None
+        outputs = exchange.outputs() if trial.passed and order.wants_outputs else None
         exchange.clear()
         if outputs is None:
-            self.settle(plan, trial)
+            self.settle(order, trial)
         else:
             self._trials[trial.id] = trial
-            self._drop(plan)
+            self._drop(order)
         return Ran(trial, outputs)
 
-    def _new_record(self, plan: Plan) -> Trial:
+    def _new_record(self, order: Order) -> Trial:
         """What the journal says of a trial until it ends."""
-        number = (plan.whole and next(self._first_id, None)) or next(self._ids)
+        number = (order.whole and next(self._first_id, None)) or next(self._ids)
         return Trial(
             id=number,
             verdict="hang",
             started=time.time(),
-            purpose=plan.purpose,
-            settings=plan.setup.flat(),
-            nodes=plan.graph.nodes if plan.graph else 0,
-            whole=plan.whole,
+            purpose=order.purpose,
+            settings=order.setup.flat(),
+            nodes=order.graph.nodes if order.graph else 0,
+            whole=order.whole,
             log=log_path(number),
         )
 
-    def _within_budget(self, plan: Plan, exchange: Exchange, cancel: threading.Event, log: Path) -> Outcome:
-        limits, left = self.allowance.limits(plan, self.trials), max(self.allowance.seconds_left, 0)
-        if plan.conversation:
+    def _within_budget(
+        self, order: Order, exchange: Exchange, memory_mb: float, cancel: threading.Event, log: Path
+    ) -> Outcome:
+        if cancel.is_set():  # while it waited for room
+            raise Cancelled
+        limits, left = self.budget.limits(order, self.trials, memory_mb), max(self.budget.seconds_left, 0)
+        if order.conversation:
             left = limits.seconds  # a budget is for searches
-        outcome = self._runner.run(plan, exchange, replace(limits, seconds=min(limits.seconds, left)), cancel, log)
+        outcome = self._runner.run(order, exchange, replace(limits, seconds=min(limits.seconds, left)), cancel, log)
         if outcome.failed and shutil.disk_usage(self._store.folder).free < 2**20:
             raise OSError(errno.ENOSPC, "the disk is full")  # so the device is not blamed
         if outcome.verdict == "timeout" and left < limits.seconds and any(trial.whole for trial in self.trials):
@@ -169,38 +206,38 @@ class Lab:
         return outcome
 
     @contextlib.contextmanager
-    def _journalled(self, plan: Plan, record: Trial) -> Iterator[None]:
+    def _journalled(self, order: Order, record: Trial) -> Iterator[None]:
         if self._journal:
-            self._journal.started(plan.key, record, durably=not plan.quick)
+            self._journal.started(self._key(order), record, durably=not order.quick)
         try:
             yield
         except (Cancelled, OutOfTime):
             if not self._interrupted:
-                self._drop(plan)
+                self._drop(order)
             raise
 
-    def _drop(self, plan: Plan) -> None:
+    def _drop(self, order: Order) -> None:
         if self._journal:
-            self._journal.dropped(plan.key)
+            self._journal.dropped(self._key(order))
 
-    def _unrepeated_suspect(self, plan: Plan) -> Trial | None:
+    def _unrepeated_suspect(self, order: Order) -> Trial | None:
         """A trial during which the whole machine stopped may well stop it again."""
         journal = self._journal
-        if not journal or journal.stopped_by_user or not plan.target.uses_hardware:
+        if not journal or journal.stopped_by_user or not order.target.uses_hardware:
             return None
-        suspect = journal.suspects.get(plan.key)
-        if not suspect or self._progress.confirm(f"The last run stopped dead during: {plan.purpose}. Try it again?"):
+        suspect = journal.suspects.get(self._key(order))
+        if not suspect or self._progress.confirm(f"The last run stopped dead during: {order.purpose}. Try it again?"):
             return None
         reason = "was running when the machine froze, or when npudoctor was killed; it was not repeated"
         return msgspec.structs.replace(suspect, kind=MACHINE_STOPPED, signature=MACHINE_STOPPED, reason=reason)
 
-    def _note_crash(self, plan: Plan, trial: Trial) -> None:
+    def _note_crash(self, order: Order, trial: Trial) -> None:
         earlier = self._crashes.get(trial.signature)
         if trial.verdict == "crash" and (not earlier or trial.seconds < earlier[1].seconds):
-            self._crashes[trial.signature] = plan, trial
+            self._crashes[trial.signature] = order, trial
 
     def _run_control(self, target: Target, operator: str) -> Outcome:
         graph = self._store.save(trivial_model(operator))
-        plan = Plan(graph, Setup(target), "Control model", feeds=[FEED], seconds=_CONTROL_SECONDS)
+        order = Order(graph, Setup(target), "Control model", feeds=[FEED], seconds=_CONTROL_SECONDS)
         with self._cancellable(threading.Event()) as cancel:
-            return self._perform(plan, cancel).trial
+            return self._perform(order, cancel).trial

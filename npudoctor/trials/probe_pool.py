@@ -17,7 +17,7 @@ from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.watchdog import Limits
 
 _IMPORT_SECONDS, _IMPORT_IDLE = 300, 60  # a virus scanner reads each new library first
-_MOST_WAITING = 6
+_STARTING_MB = 150  # what a probe that is still importing will soon hold
 
 
 @dataclass
@@ -40,7 +40,9 @@ class Probe:
 
 
 class ProbePool:
-    def __init__(self, scratch: Scratch, progress: Progress, accepts_licences: bool = False) -> None:
+    def __init__(self, scratch: Scratch, progress: Progress, idle_mb: float, accepts_licences: bool = False) -> None:
+        """`idle_mb`: the most memory that the waiting probes may hold together."""
+        self._idle_mb = idle_mb
         self._scratch, self._progress, self._accepts_licences = scratch, progress, accepts_licences
         self._waiting: list[Probe] = []
         self._lock = threading.Lock()
@@ -75,13 +77,21 @@ class ProbePool:
         probe.last_used_for = setup.target if probe.asked else None
         self._keep(probe)
 
-    def close(self, keep: int = 0) -> None:
-        with self._lock:
-            surplus = [self._waiting.pop(0) for _ in range(len(self._waiting) - keep)]
-        for probe in surplus:
-            probe.child.kill()
+    def close(self) -> None:
+        self._trim(0)
 
     def _keep(self, probe: Probe) -> None:
         with self._lock:
             self._waiting.append(probe)
-        self.close(keep=_MOST_WAITING)
+        self._trim(self._idle_mb)
+
+    def _trim(self, memory_mb: float) -> None:
+        """Ends the probes that have waited longest, until the others fit."""
+        surplus = []
+        with self._lock:
+            sizes = [max(probe.child.memory_mb(), _STARTING_MB) for probe in self._waiting]
+            while sum(sizes) > memory_mb:
+                del sizes[0]
+                surplus.append(self._waiting.pop(0))
+        for probe in surplus:
+            probe.child.kill()

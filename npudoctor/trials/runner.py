@@ -1,4 +1,4 @@
-"""Carries out one plan in a child: a probe that takes requests, or the user's own program."""
+"""Carries out one order in a child: a probe that takes requests, or the user's own program."""
 
 import contextlib
 import json
@@ -6,7 +6,9 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+from npudoctor.core.options import Options
 from npudoctor.core.setups import Setup
+from npudoctor.core.trial import Trial
 from npudoctor.errors import UnavailableError
 from npudoctor.progress import Progress
 from npudoctor.supervisor.child import Cancelled, Child, Command
@@ -14,45 +16,45 @@ from npudoctor.supervisor.dumps import Dump, Dumper
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.watchdog import Limits
-from npudoctor.trials.allowance import Allowance
 from npudoctor.trials.exchange import Exchange
+from npudoctor.trials.order import Order
 from npudoctor.trials.probe_pool import ProbePool
-from npudoctor.trials.trial import Plan, Trial
+from npudoctor.trials.scheduler import Scheduler
 
 _LONGEST_RERUN = 600  # seconds, of the user's own program
 
 
 class Runner:
-    def __init__(self, out: Path, scratch: Scratch, allowance: Allowance, progress: Progress) -> None:
-        self._scratch, self._options, self._progress = scratch, allowance.options, progress
-        self._probes = ProbePool(scratch, progress, allowance.options.accept_licence)
-        self._dumper = Dumper(out, scratch, allowance.memory_mb, allowance.options.dumps)
+    def __init__(self, out: Path, scratch: Scratch, scheduler: Scheduler, options: Options, progress: Progress) -> None:
+        self._scratch, self._options, self._progress = scratch, options, progress
+        self._probes = ProbePool(scratch, progress, scheduler.idle_mb, options.accept_licence)
+        self._dumper = Dumper(out, scratch, scheduler.cap_mb, options.dumps)
         self._closed = False
 
     def prepare(self, setup: Setup) -> None:
         if self._probes.command(setup).reports:
             self._probes.prepare(setup)
 
-    def run(self, plan: Plan, exchange: Exchange, limits: Limits, cancel: threading.Event, log: Path) -> Outcome:
+    def run(self, order: Order, exchange: Exchange, limits: Limits, cancel: threading.Event, log: Path) -> Outcome:
         """Writes the child's output to `log`, even if the trial is interrupted."""
         try:
-            command = self._probes.command(plan.setup)
+            command = self._probes.command(order.setup)
             if command.reports:
-                return self._ask_probe(plan, exchange, limits, cancel, log)
-            return self._run_program(plan, command, limits, cancel, log)
+                return self._ask_probe(order, exchange, limits, cancel, log)
+            return self._run_program(order, command, limits, cancel, log)
         except UnavailableError as error:
             return Outcome(verdict="unavailable", kind="unavailable", reason=str(error))
 
-    def dump_crash(self, plan: Plan, trial: Trial) -> None:
+    def dump_crash(self, order: Order, trial: Trial) -> None:
         """Starts a rerun under a debugger."""
-        command = self._probes.command(plan.setup)
+        command = self._probes.command(order.setup)
         if command.reports:
             request = self._scratch.folder / f"request-{trial.id}.json"
-            request.write_text(json.dumps(Exchange(plan, self._scratch.folder, trial.id).request()))
+            request.write_text(json.dumps(Exchange(order, self._scratch.folder, trial.id).request()))
             self._dumper.take_crash(replace(command, argv=[*command.argv, str(request)]), trial)
-        elif plan.conversation and can_rerun(plan, trial):
+        elif order.conversation and can_rerun(order, trial):
             self._progress.finding("Running it once more, with the same input, under a debugger, for a dump.")
-            self._dumper.take_crash(command, trial, plan.conversation.typed)
+            self._dumper.take_crash(command, trial, order.conversation.typed)
 
     def wait_for_dumps(self) -> list[Dump]:
         return self._dumper.results()
@@ -62,33 +64,37 @@ class Runner:
         self._dumper.close()
         self._probes.close()
 
-    def _ask_probe(self, plan: Plan, exchange: Exchange, limits: Limits, cancel: threading.Event, log: Path) -> Outcome:
-        shares = plan.quick and not plan.target.uses_hardware
-        probe = self._probes.take(plan.setup, may_be_used=shares)
+    def _ask_probe(
+        self, order: Order, exchange: Exchange, limits: Limits, cancel: threading.Event, log: Path
+    ) -> Outcome:
+        shares = order.quick and not order.target.uses_hardware
+        probe = self._probes.take(order.setup, may_be_used=shares)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(probe.child)
-            if plan.target.uses_hardware:  # trials queue for the device, so cores are idle
-                self._probes.prepare(plan.setup)
+            if order.target.uses_hardware:  # trials queue for the device, so cores are idle
+                self._probes.prepare(order.setup)
             try:
                 outcome = probe.ask(exchange.request(), limits, cancel)
             except Cancelled:
                 if not probe.asked and not self._closed:  # still starting, and good for the next trial
                     cleanup.pop_all()
-                    self._probes.give_back(probe, plan.setup)
+                    self._probes.give_back(probe, order.setup)
                 raise
             _keep(log, probe.child)
             if outcome.passed and shares:
                 cleanup.pop_all()
-                self._probes.give_back(probe, plan.setup)
-            elif outcome.verdict in ("hang", "timeout") and not plan.quick:
+                self._probes.give_back(probe, order.setup)
+            elif outcome.verdict in ("hang", "timeout") and not order.quick:
                 cleanup.pop_all()
                 self._dumper.take_stuck(probe.child, outcome)
             return outcome
 
-    def _run_program(self, plan: Plan, command: Command, limits: Limits, cancel: threading.Event, log: Path) -> Outcome:
-        talk = plan.conversation
-        if plan.graph:
-            command = replace(command, argv=[word.replace("{}", str(plan.graph.path)) for word in command.argv])
+    def _run_program(
+        self, order: Order, command: Command, limits: Limits, cancel: threading.Event, log: Path
+    ) -> Outcome:
+        talk = order.conversation
+        if order.graph:
+            command = replace(command, argv=[word.replace("{}", str(order.graph.path)) for word in command.argv])
             limits = replace(limits, idle=self._options.idle or limits.seconds)  # it may wait on another machine
         with contextlib.ExitStack() as cleanup:
             child = cleanup.enter_context(Child(command, self._scratch, talk.echo if talk else None))
@@ -106,9 +112,9 @@ class Runner:
             return outcome
 
 
-def can_rerun(plan: Plan, trial: Trial) -> bool:
+def can_rerun(order: Order, trial: Trial) -> bool:
     """Says whether the user's program was brief enough to be run again for a dump."""
-    return bool(plan.conversation and plan.conversation.can_replay) and trial.seconds <= _LONGEST_RERUN
+    return bool(order.conversation and order.conversation.can_replay) and trial.seconds <= _LONGEST_RERUN
 
 
 def _keep(log: Path, child: Child) -> None:

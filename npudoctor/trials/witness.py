@@ -8,7 +8,7 @@ from npudoctor.graph.arrays import Feed
 from npudoctor.graph.store import GraphFile
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials.lab import Lab
-from npudoctor.trials.trial import Plan
+from npudoctor.trials.order import Order
 
 _SHARES_A_PROCESS_BELOW = 2**26  # bytes of weights; a larger model would leave its memory behind
 
@@ -26,6 +26,6 @@ class SupervisedWitness:
 
     def run(self, graph: GraphFile, feeds: Sequence[Feed], purpose: str) -> list[Feed] | Outcome:
         quick = graph.weight_bytes < _SHARES_A_PROCESS_BELOW
-        plan = Plan(graph, Setup(self._about.target), purpose, feeds=feeds, wants_outputs=True, quick=quick)
-        trial, outputs = self._lab.run(plan)
+        order = Order(graph, Setup(self._about.target), purpose, feeds=feeds, wants_outputs=True, quick=quick)
+        trial, outputs = self._lab.run(order)
         return trial if outputs is None else outputs

@@ -4,7 +4,7 @@ import onnx_ir as ir
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from npudoctor.graph.arithmetic import arithmetic, shape_arithmetic
+from npudoctor.graph.arithmetic import arithmetic
 from npudoctor.graph.queries import dims, infer_types, set_input_shapes
 from npudoctor.graph.static import data_dependent_nodes, fold_shapes
 
@@ -97,7 +97,3 @@ def test_arithmetic_counts_multiply_adds_at_the_recorded_shapes():
     )
     work = arithmetic(model, {"a": (1, 6, 10), "y": (1, 10, 5)})
     assert list(work.values()) == [60 * 2 * 3, 0, 0, 50 * 6]
-
-
-def test_shape_arithmetic_ends_where_data_comes_in():
-    assert {node.op_type for node in shape_arithmetic(swapping())} == {"Shape", "Split", "Concat"}

@@ -69,7 +69,7 @@ def katago_can_use(remedy: Remedy) -> bool:
 def for_player(remedies: Remedies, setup: Setup) -> Advice:
     route = remedies[0].route if len(remedies) == 1 else "setting"
     program = setup.program or Program()
-    build = builds.RELEASED if setup.variant.rewrites else program.build  # only that loads a repaired file
+    build = builds.RELEASED if setup.variant.edits else program.build  # only that loads a repaired file
     changes = settings_of(remedies)
     needs_padding = any(isinstance(remedy, PadBatch) for remedy in remedies)
     lacks_padding = needs_padding and build not in (None, builds.RELEASED)

@@ -1,19 +1,19 @@
 """Whose bug a fault appears to be. Blame follows the evidence, from the most telling to the least."""
 
+from npudoctor.core.evidence import Evidence, Fault
+from npudoctor.core.fault_facts import Control, Isolated, OptimizersFound, Removed, Shipped, Tried
+from npudoctor.core.known_errors import known_error
 from npudoctor.core.remedies import FixShapes, MoveTo, Remedy, SetBatch
+from npudoctor.core.run_facts import DataDependent, ReferenceFails, ReferenceRuns
 from npudoctor.core.toolchain import Adviser, Narrator
-from npudoctor.explain.catalogs import read_catalogs
-from npudoctor.explain.matching import Match, recognise
-from npudoctor.search import evidence as seen
-from npudoctor.search.evidence import Evidence, Fault
-from npudoctor.trials.trial import DECLINED, MACHINE_STOPPED
+from npudoctor.core.trial import DECLINED, MACHINE_STOPPED
 
 
 def owner(fault: Fault, evidence: Evidence) -> str:
     """Returns an empty text where no trial showed that there is a bug."""
     trial, target = fault.trial, fault.setup.target
-    isolated = next(iter(evidence.about(fault, seen.Isolated)), None)
-    never_again = any(not control.failures for control in evidence.about(fault, seen.Control))
+    isolated = next(iter(evidence.about(fault, Isolated)), None)
+    never_again = any(control.never_came_back for control in evidence.about(fault, Control))
     has_culprit = isolated and len(isolated.nodes) <= max(isolated.model_nodes / 2, 1)
     if trial.kind == MACHINE_STOPPED or never_again or (trial.hit_our_cap and not has_culprit) or not trial.stages:
         return ""
@@ -28,40 +28,35 @@ def owner(fault: Fault, evidence: Evidence) -> str:
     known = known_error(fault)
     if known and known.blames in ("set-up", "driver") and not known.is_guess:
         return f"{known.owner}: {known.cause.rstrip('.')}"
-    elsewhere = any(t.result == "same" and _is_other_runtime(t.remedies[0]) for t in evidence.about(fault, seen.Tried))
+    elsewhere = any(t.result == "same" and _is_other_runtime(t.remedies[0]) for t in evidence.about(fault, Tried))
     below = Narrator.of(target).owner(target, trial, elsewhere)
-    is_sound = trial.accuracy or evidence.of(seen.ReferenceRuns) or not fault.model.is_authored
+    is_sound = trial.accuracy or evidence.of(ReferenceRuns) or not fault.model.is_authored
     return below if is_sound else f"{below}. The model may be at fault too, as no reference was seen to run it"
 
 
-def known_error(fault: Fault) -> Match | None:
-    if fault.trial.is_not_finite_in_fp32_too:
-        return None  # the usual reasons for NaN, such as FP16, were not needed to get it
-    catalogs = read_catalogs(Narrator.of(fault.setup.target).folders)
-    return next(iter(recognise("\n".join([*fault.trial.lines, fault.trial.reason]), catalogs)), None)
-
-
-def _the_model(fault: Fault, evidence: Evidence, isolated: seen.Isolated | None) -> str | None:
+def _the_model(fault: Fault, evidence: Evidence, isolated: Isolated | None) -> str | None:
     trial, target = fault.trial, fault.setup.target
     if trial.is_not_finite_in_fp32_too:
         return "the model, or its inputs: the FP32 reference on the CPU is not finite either"
     if isolated and isolated.is_invalid:
         return "the model: that part of it is not valid ONNX"
-    if evidence.of(seen.ReferenceFails):
+    if evidence.of(ReferenceFails):
         return "the model: the reference on the CPU fails too"
     if not target.toolchain.needs_static_shapes(target) or trial.stage == "read":
         return None
     crash = ", although the compiler should refuse that and not crash" if trial.verdict == "crash" else ""
     if any(_fixes_sizes(remedy, fault) for remedy in _what_helped(fault, evidence)):
         return f"the model: it has dynamic dimensions, which this device does not take{crash}"
-    shifting = {node for found in evidence.of(seen.DataDependent) for node in found.nodes}
-    passes_without_them = shifting and not isolated and evidence.about(fault, seen.SplitFound)
+    shifting = {node for found in evidence.of(DataDependent) for node in found.nodes}
+    passes_without_them = (
+        shifting and not isolated and any(remedy.moves_culprit for remedy in _what_helped(fault, evidence))
+    )
     if passes_without_them or (isolated and shifting.intersection(isolated.nodes)):
         return f"the model: a shape in it depends on the data, which this device does not take{crash}"
     return None
 
 
-def _a_part_of_the_toolchain(fault: Fault, evidence: Evidence, isolated: seen.Isolated | None) -> str | None:
+def _a_part_of_the_toolchain(fault: Fault, evidence: Evidence, isolated: Isolated | None) -> str | None:
     target = fault.setup.target
     toolchain, helped = target.toolchain, _what_helped(fault, evidence)
     if fault.trial.stage == "read":
@@ -69,7 +64,7 @@ def _a_part_of_the_toolchain(fault: Fault, evidence: Evidence, isolated: seen.Is
     if isolated and isolated.misread:
         return f"{Narrator.of(target).reader(target)}: the shape is wrong before any device is involved"
     if (optimizer := Adviser.of(target).optimizer(target)) and optimizer.off in helped:
-        passes = [name for found in evidence.about(fault, seen.OptimizersFound) for name in found.passes]
+        passes = [name for found in evidence.about(fault, OptimizersFound) for name in found.passes]
         return (
             f"{optimizer.title}, in {' and '.join(passes)}" if passes else f"{optimizer.title}: it passes unoptimized"
         )
@@ -80,8 +75,8 @@ def _a_part_of_the_toolchain(fault: Fault, evidence: Evidence, isolated: seen.Is
 
 def _what_helped(fault: Fault, evidence: Evidence) -> list[Remedy]:
     """The single remedies with which the whole model passed, or failed in another way."""
-    cures = [cure.remedies for cure in evidence.about(fault, seen.Cure)]
-    kept = [step.remedies for step in evidence.about(fault, seen.Removed) if step.changed_the_failure]
+    cures = [cure.remedies for cure in evidence.about(fault, Shipped)]
+    kept = [step.remedies for step in evidence.about(fault, Removed) if step.changed_the_failure]
     return [remedies[0] for remedies in (*cures, *kept) if len(remedies) == 1]
 
 

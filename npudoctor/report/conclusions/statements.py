@@ -1,172 +1,158 @@
-"""What each item of evidence says, in words. A statement claims no more than its trials showed."""
+"""What each fact says, in words. A statement claims no more than its trials showed."""
 
 from collections import Counter
-from collections.abc import Iterator
-from functools import singledispatch
 
-from npudoctor.core.remedies import FixShapes, MoveTo, SetBatch, SetStack, name_of
-from npudoctor.graph.queries import spell_shape
+from npudoctor.core.evidence import Fact
+from npudoctor.core.installer import Installer
+from npudoctor.core.run_facts import (
+    SAFE_MARGIN,
+    BlindGuesses,
+    BuildsCompared,
+    DataDependent,
+    HasDefaults,
+    HeadroomMeasured,
+    HeadroomUnknown,
+    Implied,
+    InputsRefused,
+    Invalid,
+    LostInputs,
+    OlderReleaseFails,
+    OtherBatch,
+    OwnReleaseNotTested,
+    ReducedOffline,
+    ReductionCutShort,
+    ReferenceFails,
+    ReleasesNotTried,
+    ReleasesTried,
+    ReleasesUnknown,
+    SizesChosen,
+    StackRefused,
+    StoodIn,
+    Unreached,
+)
+from npudoctor.core.toolchain import Adviser
+from npudoctor.graph.formats import ONNX
 from npudoctor.numerics.headroom import FP16_MAX
-from npudoctor.search import evidence as seen
-from npudoctor.search.evidence import Section
-from npudoctor.search.wording import in_words
-from npudoctor.text import count, describe_sizes
-
-Statements = Iterator[tuple[Section, str]]
-UNRELATED_GRAPH = "a one-node graph that is not from the model"
-_SAFE_MARGIN = 4  # real inputs reach further than a few made-up ones
-_MOST_NAMED = 8
+from npudoctor.report.conclusions.command_words import about_command
+from npudoctor.report.conclusions.fault_words import about_fault
+from npudoctor.report.conclusions.outcomes import in_words
+from npudoctor.report.conclusions.sections import Section, Statements
+from npudoctor.text import count, describe_sizes, quoted_few, shell_words
 
 
-@singledispatch
-def statements(item: object) -> Statements:
-    """Yields each sentence about the item, with the section of the report that it belongs in."""
-    yield from ()
+def statements(fact: Fact) -> Statements:
+    """Yields each sentence about the fact, with the section of the report that it belongs in."""
+    for about in (about_fault, _about_model, _about_trials, about_command):
+        yield from about(fact)
 
 
-@statements.register
-def _remark(item: seen.Remark) -> Statements:
-    yield item.section, item.text
+def _about_model(fact: Fact) -> Statements:
+    match fact:
+        case Implied(warnings, notes, not_tested):
+            yield from (("warnings", text) for text in warnings)
+            yield from (("notes", text) for text in notes)
+            yield from (("not_tested", text) for text in not_tested)
+        case SizesChosen(sizes):
+            yield (
+                "notes",
+                f"Open dimensions were given these sizes: {describe_sizes(sizes)}. --dim NAME=SIZE sets others.",
+            )
+        case DataDependent(nodes):
+            first = {operator: label for label, operator in reversed(nodes)}
+            kinds = Counter(operator for _, operator in nodes)
+            named = "; ".join(f"{number} {operator}, from {first[operator]!r}" for operator, number in kinds.items())
+            yield "notes", f"Some shapes depend on the data, and stay dynamic whatever the inputs' sizes: {named}."
+        case Invalid(complaint):
+            yield "warnings", f"The model is not valid ONNX. ONNX's checker says: {complaint}"
+        case ReferenceFails(outcome):
+            yield "causes", f"The reference on the CPU cannot run it either. {in_words(outcome)}"
+        case InputsRefused(error):
+            yield "next_steps", str(error)
+        case BlindGuesses(names):
+            guessed = f"npudoctor does not know which values are valid for {quoted_few(names)}, and gave 0 and 1"
+            yield (
+                "warnings",
+                f"{guessed}. That alone can cause this failure. Confirm it with real inputs, through --inputs.",
+            )
+        case HasDefaults(names):
+            what = f"Other values for the inputs that have a default ({quoted_few(names)}), even if --inputs has them"
+            yield "not_tested", f"{what}. A model that npudoctor writes may hold them as constants."
+        case LostInputs(file, names):
+            yield (
+                "warnings",
+                f"{file} no longer takes {quoted_few(names)} as input: each is a constant, at its default.",
+            )
+        case Unreached(is_offline=True):
+            yield "not_tested", "Loading and inference: an offline compile uses no device, driver or firmware."
+        case Unreached(why_not_fed=str(why)):
+            yield "not_tested", f"Loading and inference: {why}."
+        case Unreached(branches=[first_if, *others]):
+            where = f"{count(1 + len(others), 'If node')}, such as {first_if!r}"
+            yield "not_tested", f"Any branch that these inputs do not take. The model has {where}."
+        case HeadroomMeasured():
+            yield from _headroom(fact)
+        case HeadroomUnknown(kind) if kind is not ONNX:
+            yield "not_tested", f"FP16 headroom: it is measured only in ONNX graphs, not in {kind.name}."
+        case HeadroomUnknown():
+            yield "not_tested", "FP16 headroom: the model could not be run on the CPU."
 
 
-@statements.register
-def _sizes(item: seen.SizesChosen) -> Statements:
-    yield "notes", f"Open dimensions were given these sizes: {describe_sizes(item.sizes)}. --dim NAME=SIZE sets others."
+def _about_trials(fact: Fact) -> Statements:
+    match fact:
+        case StoodIn(declined, failure) if stand_in := Adviser.of(declined).stand_in(declined, failure):
+            yield "warnings", stand_in[1]
+        case StackRefused(megabytes, trial):
+            yield "not_tested", f"The program's own {megabytes} MB of stack. {trial.reason}"
+        case OtherBatch():
+            yield _other_batch(fact)
+        case BuildsCompared(first, second, differences):
+            differ = "; ".join(differences) or "nothing in their libraries"
+            yield "causes", f"The first build: {first}; the second: {second}. What differs: {differ}."
+        case ReleasesTried():
+            yield from _releases(fact)
+        case ReleasesUnknown(target, error):
+            yield (
+                "not_tested",
+                f"Other releases: {error or f'the release of {target.toolchain.title} here is not known.'}",
+            )
+        case ReleasesNotTried(target):
+            yield (
+                "next_steps",
+                f"--try-versions finds the {target.toolchain.title} releases that work; it downloads them.",
+            )
+        case OlderReleaseFails(release, trial):
+            yield "warnings", f"It fails with {release.name}, which your own program may carry. {in_words(trial)}"
+            requirement = f"{Installer.of(release.target).package}=={release.version}"
+            yield "next_steps", f"To diagnose that, run again with --release {requirement}."
+        case OwnReleaseNotTested(release, program):
+            how = (
+                f"Found {program}: add {shell_words(['--app', str(program)])}"
+                if program
+                else "To test that, add --app PROGRAM"
+            )
+            own = f"Your own program's {release.target.toolchain.title}, which may not be this one ({release.name})"
+            yield "not_tested", f"{own}. {how}, or --try-versions."
+        case ReducedOffline():
+            yield "notes", "The graph was reduced offline, and the result confirmed on the device."
+        case ReductionCutShort():
+            yield (
+                "warnings",
+                "The time for a reproducer was up, so it is the best so far. A larger --budget goes further.",
+            )
 
 
-@statements.register
-def _data_dependent(item: seen.DataDependent) -> Statements:
-    first = {operator: label for label, operator in reversed(item.nodes)}
-    kinds = Counter(operator for _, operator in item.nodes)
-    named = "; ".join(f"{number} {operator}, from {first[operator]!r}" for operator, number in kinds.items())
-    yield "notes", f"Some shapes depend on the data, and stay dynamic whatever the inputs' sizes: {named}."
+def _other_batch(fact: OtherBatch) -> tuple[Section, str]:
+    if fact.warns or not fact.trial:
+        why = f"there is no verdict. {in_words(fact.trial)}" if fact.trial else "the run's time was up."
+        return "warnings", f"At batch {fact.batch}, which you did not ask for, {why}"
+    if fact.trial.passed:
+        return "notes", f"Batch {fact.batch} passes too."
+    if fact.is_no_batch:
+        return "not_tested", f"Batch {fact.batch}: the CPU cannot run it either, so the first axis is no batch."
+    return "causes", f"It passes at batch {fact.own}, and fails at batch {fact.batch}."
 
 
-@statements.register
-def _invalid(item: seen.Invalid) -> Statements:
-    yield "warnings", f"The model is not valid ONNX. ONNX's checker says: {item.complaint}"
-
-
-@statements.register
-def _reference_fails(item: seen.ReferenceFails) -> Statements:
-    yield "causes", f"The reference on the CPU cannot run it either. {in_words(item.outcome)}"
-
-
-@statements.register
-def _moved(item: seen.Moved) -> Statements:
-    left = item.trial.placement.declined_nodes if item.trial.placement else 0
-    gain = f"{count(left, 'node')} of real work on the CPU, in place of {item.before.declined_nodes}"
-    change = f"On the CPU its outputs are within {max(item.agreement.worst, 1e-6):.4%} of the original's"
-    yield "advice", f"The file has these rewrites, which leave {gain}: {name_of(item.remedies)}. {change}."
-
-
-@statements.register
-def _control(item: seen.Control) -> Statements:
-    came_back = f"it came back in {item.failures} of {item.runs} unchanged runs"
-    if not item.failures:
-        once = f"The failure is flaky: it struck once, and not again in {item.runs} unchanged runs"
-        yield "warnings", f"{once}. So no cause can be found, and no workaround can be verified."
-    elif item.passes_needed is None:
-        yield "warnings", f"The failure is flaky: {came_back}. That is too rare for any workaround to be verified."
-    elif item.is_flaky:
-        yield "warnings", f"The failure is flaky: {came_back}. So a workaround had to pass {item.passes_needed} times."
-
-
-@statements.register
-def _shortest(item: seen.ShortestNet) -> Statements:
-    if item.blocks == item.total:
-        yield "causes", f"No shorter net that was tried fails: it takes all {item.total} blocks."
-    elif item.blocks == 1:
-        yield "causes", f"One block of the {item.total} is enough to fail, so the net's depth is not the cause."
-    else:
-        yield "causes", f"The first {item.blocks} blocks of the {item.total} fail; {item.blocks - 1} do not."
-
-
-@statements.register
-def _first_wrong(item: seen.FirstWrongNode) -> Statements:
-    node = f"{item.label!r} ({item.operator})"
-    if item.is_exact:
-        yield "causes", f"The first node to go wrong is {node}."
-    else:
-        yield "causes", f"It goes wrong at or before {node}. The nodes before that one gave no clear result alone."
-
-
-@statements.register
-def _isolated(item: seen.Isolated) -> Statements:
-    if item.anything_fails:
-        yield "causes", f"Even {UNRELATED_GRAPH} fails in the same way, so the model is not the cause."
-        return
-    operators = [operator for _, operator in item.nodes]
-    kinds = ", ".join(operators[:_MOST_NAMED]) + (", ..." if len(operators) > _MOST_NAMED else "")
-    arguments = f" ({', '.join(item.arguments)})" if item.arguments else ""
-    place = f"{'at' if len(operators) == 1 else 'ending at'} {item.nodes[-1][0]!r}"
-    size = f"{count(len(operators), 'node')} of {item.model_nodes:,}"
-    if item.fault.trial.verdict != "timeout":
-        yield "causes", f"It takes {size}: {kinds}{arguments}, {place}."
-    elif len(operators) > max(item.model_nodes / 2, 1):
-        yield "causes", "No small part of the graph is too slow by itself, so the time is spread over it."
-    else:
-        yield "causes", f"The time goes to {size}: {kinds}{arguments}, {place}."
-    if item.misread:
-        name, read, right = item.misread
-        shapes = f"{spell_shape(read)}, where the reference gives {spell_shape(right)}"
-        yield "causes", f"As soon as the graph is read, {name!r} has the wrong shape: {shapes}."
-
-
-@statements.register
-def _sizes_matter(item: seen.SizesMatter) -> Statements:
-    limits = "; ".join(str(limit) for limit in item.reproducer.thresholds if limit.passed)
-    meaning = f" Here, to fail is to take over {item.seconds:.0f} s." if item.seconds else ""
-    yield "causes", f"Size matters. Shrinking each in turn, and trying only these: {limits}.{meaning}"
-
-
-@statements.register
-def _limit(item: seen.Limit) -> Statements:
-    yield "causes", f"The batch matters: {item.passes_at} passes, and {item.fails_at} does not."
-
-
-@statements.register
-def _optimizers(item: seen.OptimizersFound) -> Statements:
-    yield "causes", f"It passes once the optimizer's {' and '.join(item.passes)} is switched off."
-
-
-@statements.register
-def _tried(item: seen.Tried) -> Statements:
-    match item.remedies, item.result:
-        case (SetStack(megabytes=size),), "same" if item.fault.trial.kind == "stack-overflow":
-            yield "causes", f"It still overflows a {size} MB stack, so this is probably endless recursion."
-        case (SetBatch(batch="dynamic"),), "same" | "different" | "passes":
-            how = {"same": "fails in the same way", "different": "fails in another way"}.get(item.result, "passes")
-            batch = item.fault.setup.variant.batch
-            yield "causes", f"It fails although the batch is static ({batch}); a dynamic batch {how}."
-        case (FixShapes(left_open=str(name)),), "same" | "different":
-            yield "causes", f"The dimension {name} must be fixed: it fails with only that one dynamic."
-        case (MoveTo(changes={"platform": str()}) as move,), "same" | "passes":
-            how = "passes" if item.result == "passes" else "fails too"
-            yield "notes", f"For {move.title}, the {'whole model' if item.trial.whole else 'small graph'} {how}."
-
-
-@statements.register
-def _removed(item: seen.Removed) -> Statements:
-    if item.changed_the_failure and isinstance(item.remedies[0], FixShapes) and item.remedies[0].sizes:
-        yield "causes", "Static shapes remove this fault."
-
-
-@statements.register
-def _cure(item: seen.Cure) -> Statements:
-    target = item.setup.target
-    match item.remedies:
-        case (FixShapes(sizes=sizes, required=required),) if sizes and target.toolchain.needs_static_shapes(target):
-            yield "causes", "Dynamic dimensions are the cause: it passes with static shapes."
-            for (name, axis), size in required.items():
-                what = "channel count" if axis == 1 else f"axis {axis}"
-                yield "causes", f"The {what} of {name!r} is left dynamic, but by the weights it must be {size}."
-        case (SetStack(megabytes=size),):
-            yield "causes", f"The whole model passes with a stack of {size} MB, so the recursion is deep, not endless."
-
-
-@statements.register
-def _releases(item: seen.ReleasesTried) -> Statements:
+def _releases(item: ReleasesTried) -> Statements:
     found = item.releases
     if not found.first_bad:
         passing = ", ".join(name for name, result in found.tried.items() if result == "passes")
@@ -181,8 +167,7 @@ def _releases(item: seen.ReleasesTried) -> Statements:
     yield "causes", f"The bad {found.title} releases are {span}, by bisection: {before}, and {after}."
 
 
-@statements.register
-def _headroom(item: seen.HeadroomMeasured) -> Statements:
+def _headroom(item: HeadroomMeasured) -> Statements:
     layers, tried, case = item.headroom.layers, count(item.headroom.feeds, item.input_noun), item.case
     name, peak = max(layers, key=lambda layer: layer[1])
     margin = FP16_MAX / max(peak, 1e-30)
@@ -193,15 +178,15 @@ def _headroom(item: seen.HeadroomMeasured) -> Statements:
             f"the largest value is {peak:,.1f}, at {name!r}: {margin:,.{int(margin < 100)}f} times below FP16's limit"
         )
     if case.guarded is False:
-        safety = "safe" if margin >= _SAFE_MARGIN else "not safe" if first else "within range, but with a thin margin,"
+        safety = "safe" if margin >= SAFE_MARGIN else "not safe" if first else "within range, but with a thin margin,"
         text = f"Skipping {case.guard} is {safety} on the {tried} tried: {text}."
     else:
         risk = " A device that computes in FP16, as an NPU does, may overflow there." if first else ""
         text = f"FP16{_measured_model(item)}, on {tried}: {text}.{risk}"
-    yield "warnings" if item.in_use and margin < _SAFE_MARGIN else "notes", text
+    yield "warnings" if item.warns else "notes", text
 
 
-def _measured_model(item: seen.HeadroomMeasured) -> str:
+def _measured_model(item: HeadroomMeasured) -> str:
     if item.cure:
         return " in the workaround's model"
     before_repair = " in the original model" if item.has_repair else ""

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
+from npudoctor.core.evidence import Evidence
+from npudoctor.core.fault_facts import Control
+from npudoctor.core.known_errors import known_error
+from npudoctor.core.records import Checked
+from npudoctor.core.run_facts import Baseline, ReferenceFails, SearchBegan, SearchEnded, SizesChosen
 from npudoctor.core.toolchain import Narrator
-from npudoctor.graph.placement import Placement
-from npudoctor.report.conclusions.blame import known_error
-from npudoctor.report.conclusions.statements import Statements
-from npudoctor.report.findings import Checked
-from npudoctor.search import evidence as seen
-from npudoctor.search.evidence import Baseline, Evidence
-from npudoctor.search.placing import left_to_cpu
+from npudoctor.core.trial import MACHINE_STOPPED, Trial
+from npudoctor.graph.placement import Placement, left_to_cpu
+from npudoctor.numerics.accuracy import Accuracy
+from npudoctor.report.conclusions.sections import Statements
 from npudoctor.text import count, quoted_few
-from npudoctor.trials.trial import MACHINE_STOPPED, Trial
 
 _REPORT_IT = "Please report it, with issue.md and bundle.zip."
 _SLOW_COMPILE_SECONDS = 300
@@ -29,19 +30,25 @@ def checked(trial: Trial) -> Checked | None:
 
 def fixed_sizes(baseline: Baseline, evidence: Evidence) -> dict[str, Any]:
     """Returns the sizes that the baseline ran at, where the model itself leaves them open."""
-    variant, chosen = baseline.setup.variant, evidence.last(seen.SizesChosen)
+    variant, chosen = baseline.setup.variant, evidence.last(SizesChosen)
     guessed = chosen.sizes if chosen and baseline.trial.stage in ("infer", "benchmark") else {}
     batch = {"batch": variant.batch} if isinstance(variant.batch, int) else {}
     return {**guessed, **batch, **variant.dims, **{name: list(shape) for name, shape in variant.shapes.items()}}
 
 
-def not_compared(trial: Trial) -> Iterator[str]:
+def not_compared(accuracy: Accuracy | None) -> Iterator[str]:
     """Yields the outputs that were not compared, grouped by the reason."""
     by_reason: dict[str, list[str]] = {}
-    for name, reason in trial.accuracy.not_compared.items() if trial.accuracy else ():
+    for name, reason in accuracy.not_compared.items() if accuracy else ():
         by_reason.setdefault(reason, []).append(name)
     for reason, names in by_reason.items():
         yield f"Whether the outputs are right, for {quoted_few(names)}: {reason}."
+
+
+def caveats(baseline: Baseline) -> list[str]:
+    """Returns what the toolchain and the witnesses say of how far the verdict can be believed."""
+    trial, target = baseline.trial, baseline.setup.target
+    return [*Narrator.of(target).caveats(target, trial), *(trial.accuracy.warnings if trial.accuracy else ())]
 
 
 def about_baseline(baseline: Baseline) -> Statements:
@@ -49,9 +56,10 @@ def about_baseline(baseline: Baseline) -> Statements:
     if trial.verdict == "unavailable":
         yield from (("next_steps", step) for step in Narrator.of(target).if_unavailable(target))
         return
-    yield from (("warnings", text) for text in Narrator.of(target).caveats(target, trial))
-    yield from (("warnings", text) for text in (trial.accuracy.warnings if trial.accuracy else ()))
-    yield from (("not_tested", text) for text in (*not_compared(trial), *Narrator.of(target).not_tested(target, trial)))
+    yield from (("warnings", text) for text in caveats(baseline))
+    yield from (
+        ("not_tested", text) for text in (*not_compared(trial.accuracy), *Narrator.of(target).not_tested(target, trial))
+    )
     if trial.passed and (seconds := trial.seconds_in("compile")) > _SLOW_COMPILE_SECONDS:
         yield "notes", f"The compile took {seconds:.0f} s. With --timeout 60, npudoctor looks for where the time goes."
     if trial.verdict == "timeout":
@@ -76,15 +84,15 @@ def about_placement(placement: Placement, was_fixed: bool) -> Statements:
 def with_no_workaround(baseline: Baseline, evidence: Evidence) -> Iterator[str]:
     """Yields the next steps for a failure that nothing was found to cure."""
     known = known_error(baseline.as_fault())
-    if known and not known.runs_check and not known.is_guess and not evidence.of(seen.SearchEnded):
+    if known and not known.runs_check and not known.is_guess and not evidence.of(SearchEnded):
         yield known.next_step
-    if any(control.passes_needed is None for control in evidence.of(seen.Control)):
+    if any(control.passes_needed is None for control in evidence.of(Control)):
         yield "Run the same command again. If it fails only now and then, report it with issue.md and bundle.zip."
-    elif evidence.of(seen.ReferenceFails):
+    elif evidence.of(ReferenceFails):
         yield "Mend the model, or export it again."
     elif baseline.trial.is_not_finite_in_fp32_too:
         yield "Check that the model is meant for these inputs. --inputs FILE.npz gives others."
-    elif evidence.of(seen.SearchEnded):
+    elif evidence.of(SearchEnded):
         yield f"No workaround was found. {_REPORT_IT}"
-    elif evidence.of(seen.SearchBegan):
+    elif evidence.of(SearchBegan):
         yield "The search for a workaround was cut short."

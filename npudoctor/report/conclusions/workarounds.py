@@ -5,28 +5,30 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from npudoctor.core.evidence import Evidence
 from npudoctor.core.family import Audience
+from npudoctor.core.fault_facts import Cure, Shipped, Tried
 from npudoctor.core.remedies import FixShapes, Remedies, Rewriting, Route, applied, settings_of
+from npudoctor.core.run_facts import Baseline, ConfigCopied, HeadroomMeasured, OtherBuildPasses, SearchEnded
+from npudoctor.core.setups import Chain
+from npudoctor.core.trial import Trial
+from npudoctor.graph.placement import left_to_cpu
+from npudoctor.graph.split.script import describe_lengths
 from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.numerics.headroom import FP16_MAX
 from npudoctor.report.findings import Workaround
-from npudoctor.search import evidence as seen
-from npudoctor.search.evidence import Cure, Evidence
-from npudoctor.search.placing import left_to_cpu
 from npudoctor.text import count
-from npudoctor.trials.trial import Trial
 
 _LEAST_SHOWN_ERROR = 1e-6
 
 
 def workarounds(evidence: Evidence) -> list[Workaround]:
-    baseline = evidence.last(seen.Baseline)
+    baseline = evidence.last(Baseline)
     if not (baseline and baseline.model):
         return []
     found = [
-        *map(_other_build, evidence.of(seen.OtherBuildPasses)),
-        *(of_cure(cure, _overflows(cure, evidence)) for cure in _mildest(evidence.of(Cure))),
-        *map(of_split, evidence.of(seen.SplitFound)),
+        *map(_other_build, evidence.of(OtherBuildPasses)),
+        *(of_shipped(found, _overflows(found, evidence)) for found in _mildest(evidence.of(Shipped))),
         *_hopes(evidence),
     ]
     routes = Audience.of(baseline.model).routes
@@ -35,11 +37,13 @@ def workarounds(evidence: Evidence) -> list[Workaround]:
         route = way.route if way.share is None else "split"  # as it leaves work to the CPU
         return not way.verified, way.overflows, routes.index(route)
 
-    copies = {tuple(copy.lines): copy.path for copy in evidence.of(seen.ConfigCopied)}
+    copies = {tuple(copy.lines): copy.path for copy in evidence.of(ConfigCopied)}
     return [replace(way, config_file=copies.get(tuple(way.config))) for way in sorted(found, key=rank)]
 
 
-def of_cure(cure: Cure, overflows: bool = False) -> Workaround:
+def of_shipped(cure: Shipped, overflows: bool = False) -> Workaround:
+    if cure.plan.chain:
+        return _of_split(cure, cure.plan.chain)
     model, remedies = cure.fault.model, cure.all_remedies
     edits = tuple(remedy for remedy in remedies if isinstance(remedy, FixShapes | Rewriting))
     others = tuple(remedy for remedy in remedies if remedy not in edits)
@@ -50,8 +54,8 @@ def of_cure(cure: Cure, overflows: bool = False) -> Workaround:
         use = _use_file(cure, edits, rewrites)
         summary = f"{use}. With it: {advice.summary}" if others else use
         route = _route_with_file(bool(rewrites), advice.route if others else None)
-    elif cure.file:
-        summary += f". {cure.file} is the model as it was tested"
+    elif cure.files.file:
+        summary += f". {cure.files.file} is the model as it was tested"
     cost = [_cost(cure.trial, cure.setup.variant.batch), advice.caveat, _agreement(cure.agreement)]
     return Workaround(
         summary=summary,
@@ -59,41 +63,42 @@ def of_cure(cure: Cure, overflows: bool = False) -> Workaround:
         settings=settings_of(remedies),
         verified=True,
         verified_stage=_stage(cure.trial),
-        model=cure.file,
+        model=cure.files.file,
         config=config if others else [],
         cost="; ".join(filter(None, cost)),
         overflows=overflows,
         rewrite="; ".join(rewrites) or None,
-        rewritten=list(cure.rewritten),
+        rewritten=list(cure.plan.rewritten),
         share=placed.share if (placed := cure.trial.placement) and placed.declined else None,
     )
 
 
-def of_split(split: seen.SplitFound) -> Workaround:
-    on_target = sum(part.runs_on == "target" for part in split.parts)
-    parts = f"Run it in {len(split.parts)} parts, which {PurePosixPath(split.script).name} chains"
-    share = f"The device runs {on_target} of them, with {split.share:.0%} of the arithmetic, and the CPU the rest"
-    summary = f"{parts}. {share}. {split.lengths}".strip().rstrip(".")
+def _of_split(split: Shipped, chain: Chain) -> Workaround:
+    parts = f"Run it in {len(split.files.parts)} parts, which {PurePosixPath(split.files.script or '').name} chains"
+    share = f"The device runs {len(split.plan.on_target)} of them, with {chain.share:.0%} of the arithmetic"
+    unjudged = next(
+        iter(split.agreement.not_compared.values() if split.agreement else ()), "no inputs could be made up"
+    )
     return Workaround(
-        summary=summary,
+        summary=f"{parts}. {share}, and the CPU the rest. {describe_lengths(chain.program)}".rstrip("."),
         route="split",
         settings=settings_of(split.fault.applied),
-        verified=not split.doubt,
+        verified=isinstance(split, Cure),
         verified_stage=_stage(split.trial),
         cost="; ".join(filter(None, [_cost(split.trial, None), _agreement(split.agreement)])),
-        parts=list(split.parts),
-        script=split.script,
-        share=round(split.share, 4),
-        doubt=split.doubt and f"each part passes, but {split.doubt}",
+        parts=list(split.files.parts),
+        script=split.files.script,
+        share=round(chain.share, 4),
+        doubt="" if isinstance(split, Cure) else f"each part passes, but {unjudged}",
     )
 
 
-def _use_file(cure: Cure, edits: Remedies, rewrites: list[str]) -> str:
-    name = PurePosixPath(cure.file or "").name
+def _use_file(cure: Shipped, edits: Remedies, rewrites: list[str]) -> str:
+    name = PurePosixPath(cure.files.file or "").name
     if not rewrites:
         step = edits[0].step
         return f"{step[0].upper()}{step[1:]}, as in {name}"
-    changes = [f"{'; '.join(rewrites)}, at {count(len(cure.rewritten), 'node')}"]
+    changes = [f"{'; '.join(rewrites)}, at {count(len(cure.plan.rewritten), 'node')}"]
     changes += [remedy.described for remedy in edits if isinstance(remedy, FixShapes)]
     return (
         f"Use the repaired model {name} ({'; '.join(changes)}){Audience.of(cure.fault.model).how_to_load(cure.setup)}"
@@ -106,9 +111,10 @@ def _route_with_file(is_repaired: bool, other: Route | None) -> Route:
     return "model" if is_repaired else "setting"
 
 
-def _mildest(cures: list[Cure]) -> list[Cure]:
+def _mildest(cures: list[Shipped]) -> list[Shipped]:
     """The largest batch that works replaces batch 1, and the smallest stack the largest. None has a needless step."""
-    kept: dict[object, Cure] = {}
+    kept: dict[object, Shipped] = {}
+    cures = [cure for cure in cures if cure.fault.is_shortfall] or cures  # its file has replaced theirs
     steps = [{remedy.name for remedy in cure.all_remedies} for cure in cures]
     for index, cure in enumerate(cures):
         if any(fewer < steps[index] for fewer in steps):
@@ -118,22 +124,22 @@ def _mildest(cures: list[Cure]) -> list[Cure]:
     return list(kept.values())
 
 
-def _overflows(cure: Cure, evidence: Evidence) -> bool:
-    measured = (found.headroom for found in evidence.of(seen.HeadroomMeasured) if found.cure is cure)
+def _overflows(cure: Shipped, evidence: Evidence) -> bool:
+    measured = (found.headroom for found in evidence.of(HeadroomMeasured) if found.cure is cure)
     risky = any(remedy.risky for remedy in cure.all_remedies)
     return risky and any(peak > FP16_MAX for headroom in measured for _, peak in headroom.layers)
 
 
 def _hopes(evidence: Evidence) -> list[Workaround]:
     """What passed on a cut, if the search was cut short before the whole model could show it."""
-    if evidence.of(seen.SearchEnded):
+    if evidence.of(SearchEnded):
         return []
-    trials, hopes = evidence.of(seen.Tried), []
+    trials, hopes = evidence.of(Tried), []
     for tried in trials:
         remedies, fault = (*tried.fault.applied, *tried.remedies), tried.fault
         was_followed = any(other.remedies == tried.remedies and other is not tried for other in trials)
         is_usable = not any(remedy.informs or isinstance(remedy, Rewriting) for remedy in remedies)
-        if tried.result == "passes" and not tried.trial.whole and is_usable and not was_followed:
+        if tried.result == "passes" and tried.on_cut and is_usable and not was_followed:
             advice = Audience.of(fault.model).advise(remedies, applied(fault.setup, tried.remedies))
             settings, config, doubt = settings_of(remedies), list(advice.config), "it passed only on a cut"
             hopes.append(
@@ -142,7 +148,7 @@ def _hopes(evidence: Evidence) -> list[Workaround]:
     return hopes
 
 
-def _other_build(found: seen.OtherBuildPasses) -> Workaround:
+def _other_build(found: OtherBuildPasses) -> Workaround:
     return Workaround(
         summary=f"Use the build in {found.folder}, whose {found.release.name} passes",
         route="release",

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from npudoctor.report.findings import Measurement
-from npudoctor.report.report import Report
+from npudoctor.core.records import Measurement
+from npudoctor.core.run_facts import EarlierRun
 from npudoctor.text import describe_changes
 
 _SLOWER = 1.25
 _SLOWER_COMPILE, _COMPILE_NOISE_SECONDS = 1.5, 2
 
 
-def changes_since(baseline: Report, rows: Sequence[Measurement], ran_on: Mapping[str, str]) -> list[str]:
+def changes_since(baseline: EarlierRun, rows: Sequence[Measurement], ran_on: Mapping[str, str]) -> list[str]:
     """Returns a sentence for each change of release, verdict or speed."""
-    before = {row.name: row for row in baseline.measurements}
+    before = {row.name: row for row in baseline.rows}
     lines = [
         f"Changed since the baseline: {old} is now {new}."
         for key, new in ran_on.items()

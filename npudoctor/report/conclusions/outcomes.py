@@ -1,7 +1,7 @@
 """How a trial ended, in a sentence."""
 
+from npudoctor.core.trial import DECLINED
 from npudoctor.supervisor.outcome import Outcome
-from npudoctor.trials.trial import DECLINED
 
 _WHAT = {
     "stack-overflow": "overflowed its stack",

@@ -4,8 +4,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from npudoctor.supervisor.outcome import Outcome
+from npudoctor.graph.placement import Placement
+from npudoctor.numerics.accuracy import Accuracy
+from npudoctor.supervisor.outcome import Outcome, Verdict
 
+Checked = Literal["compile", "infer", "compare"]
 Result = Literal["passes", "same", "different", "inconclusive", "unavailable", "skipped"]
 
 
@@ -85,6 +88,32 @@ class Headroom(Struct, kw_only=True, frozen=True):
     of: str = ""  # the workaround that it was measured for, if not the model as given
 
 
-class Part(Struct, frozen=True):
+class PartFile(Struct, frozen=True):
     model: str
     runs_on: Literal["target", "cpu"]
+
+
+class Measurement(Struct, kw_only=True, frozen=True):
+    """One row of `tune` or `smoke`."""
+
+    name: str
+    model: str
+    settings: dict[str, Any]
+    verdict: Verdict
+    detail: str = ""
+    trial: int | None = None
+    seconds: float = 0
+    compile_seconds: float | None = None
+    latency_ms: float | None = None
+    per_second: float | None = None
+    spread: float | None = None  # of the rounds' latencies: largest less smallest, over the median
+    accuracy: Accuracy | None = None
+    expected: str = "pass"
+    checked: Checked | None = None
+    placement: Placement | None = None
+
+    @property
+    def as_expected(self) -> bool:
+        """A known failure that now passes is news, but no reason to fail."""
+        failed = self.trial is not None and self.verdict not in ("pass", "unavailable")
+        return self.verdict == "pass" or (failed and self.expected in ("fail", self.verdict))

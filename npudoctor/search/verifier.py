@@ -1,0 +1,112 @@
+"""The only maker of a `Cure`. docs/verdicts.md says what that word claims."""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from npudoctor.core.fault_facts import Cure, Doubt, Tried, Unjudged
+from npudoctor.core.remedies import Remedies, applied, name_of, only_informs
+from npudoctor.core.setups import Setup
+from npudoctor.core.target import DEVICE_STAGES
+from npudoctor.core.trial import Trial
+from npudoctor.numerics.accuracy import Accuracy
+from npudoctor.search.agreement import agreement
+from npudoctor.search.case import Case
+from npudoctor.search.inquiry import CHEAP_SECONDS, Inquiry
+from npudoctor.search.screening import Screener
+from npudoctor.search.shipping import Shipper
+from npudoctor.trials.order import BRIEF_TIMING, Order
+
+
+class Step(NamedTuple):
+    """A fault, and the remedies that are to remove it."""
+
+    screener: Screener
+    remedies: Remedies
+
+
+def verify(steps: Sequence[Step], shipper: Shipper, cancel: threading.Event) -> Tried:
+    """Tries the last step's remedies on the whole plan, after those of the earlier ones.
+
+    It is a cure if every part passes, as often as rules out luck for each fault, and gives the original's outputs.
+    """
+    screener, remedies = steps[-1]
+    case, fault = screener.inquiry.case, screener.inquiry.fault
+    setup = applied(fault.setup, remedies)
+    orders = case.orders(setup, f"Whole model: {name_of(remedies)}")
+    is_timed = orders[0].whole and orders[0].feeds and setup.target.reach == "run" and not only_informs(remedies)
+    if len(orders) == 1:
+        trials = [case.run(replace(orders[0], timing=BRIEF_TIMING) if is_timed else orders[0], cancel)]
+    else:
+        trials = case.run_all(orders)
+    part = next((index for index, trial in enumerate(trials) if not _passed(trial, orders[index])), None)
+    tried = Tried(fault, remedies, trials[part or 0], part=part or 0)
+    if part is None and not only_informs(remedies):
+        tried = _tested_further(tried, steps, orders, sum(trial.seconds for trial in trials))
+    case.evidence.add(tried)
+    if part is None and tried.trial is trials[0] and not only_informs(remedies):
+        _ship(case, tried, setup, shipper)
+    return tried
+
+
+def is_beyond_luck(inquiry: Inquiry, setup: Setup, purpose: str) -> bool:
+    """Says whether another setup, which passed once, goes on doing so as often as this fault calls for."""
+    needed = inquiry.control().passes_needed
+    return needed is not None and not _first_failure(inquiry.case, inquiry.case.orders(setup, purpose), needed)
+
+
+def _tested_further(tried: Tried, steps: Sequence[Step], orders: Sequence[Order], seconds: float) -> Tried:
+    case, setup = steps[-1].screener.inquiry.case, orders[0].setup
+    if any(step.screener.inquiry.control().passes_needed is None for step in steps):
+        return replace(tried, doubt=Doubt.TOO_FLAKY)
+    agreed = agreement(case, setup, tried.trial) if setup.variant.edits else None
+    tried = replace(tried, agreement=agreed, doubt=_doubt(tried, agreed))
+    if tried.doubt is Doubt.CHANGES_OUTPUTS:
+        return tried
+    for screener, remedies in steps:
+        # A slow model's small graph stands in for it, where that was seen to pass.
+        small = screener.passed(remedies) if seconds > CHEAP_SECONDS else None
+        again = [replace(order, purpose=f"Again: {name_of(remedies)}") for order in ([small] if small else orders)]
+        if relapse := _first_failure(case, again, screener.inquiry.control().passes_needed or 1):
+            part, trial = relapse
+            if screener.inquiry.oracle.matches(trial):
+                screener.inquiry.note_wavering()
+            return Tried(tried.fault, tried.remedies, trial, on_cut=bool(small), part=part)
+    return tried
+
+
+def _first_failure(case: Case, orders: Sequence[Order], passes: int) -> tuple[int, Trial] | None:
+    """Runs each order again, in new processes, until it has passed so often. Returns the one that fails instead."""
+    repeats = [replace(order, quick=False, repeat=run) for run in range(1, passes) for order in orders]
+    with contextlib.closing(case.as_they_end(repeats, orders[0].target)) as trials:
+        return next(((at % len(orders), trial) for at, trial in trials if not _passed(trial, repeats[at])), None)
+
+
+def _passed(trial: Trial, order: Order) -> bool:
+    """A part that is not finite in FP32 either was only given inputs that it cannot take. The chain gives real ones."""
+    return trial.passed or (not order.whole and trial.is_not_finite_in_fp32_too)
+
+
+def _doubt(tried: Tried, agreed: Accuracy | None) -> Doubt | None:
+    failure, passed = tried.fault.trial, tried.trial
+    if agreed and agreed.problem:
+        return Doubt.CHANGES_OUTPUTS
+    if agreed and not agreed.compared:
+        return Doubt.NOT_COMPARED
+    uncompared = (name for accuracy in (passed.accuracy, agreed) if accuracy for name in accuracy.not_compared)
+    if failure.accuracy and failure.accuracy.output in uncompared:
+        return Doubt.WRONG_OUTPUT_NOT_COMPARED
+    if failure.stage in DEVICE_STAGES and passed.stage == "compile":
+        return Doubt.ONLY_COMPILED
+    return None
+
+
+def _ship(case: Case, tried: Tried, setup: Setup, shipper: Shipper) -> None:
+    plan = case.plan(setup.variant)
+    if not tried.doubt or (plan.chain and tried.doubt is Doubt.NOT_COMPARED):
+        kind = Unjudged if tried.doubt else Cure
+        case.evidence.add(
+            kind(tried.fault, tried.remedies, setup, plan, tried.trial, shipper.write(setup), tried.agreement)
+        )

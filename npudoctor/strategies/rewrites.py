@@ -1,0 +1,112 @@
+"""Looks for rewrites that cure the cut, alone or one after another, and then the whole model."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from npudoctor.core.fault_facts import Tried
+from npudoctor.core.remedies import Remedies, Rewriting, applied
+from npudoctor.core.strategy import Situation, Steps, ask, narrow, passes, prove, screen
+from npudoctor.graph.formats import ONNX
+from npudoctor.graph.queries import label, operators
+from npudoctor.graph.rewrites import candidates
+from npudoctor.graph.store import GraphFile
+
+_MOST_NODES = 60
+_MOST_WITH_READERS = 4
+_MOST_PROOFS = 4
+_LONGEST_CHAIN, _MOST_FOLLOWED = 4, 3  # the latter at each link
+
+
+def respell(now: Situation) -> Steps[None]:
+    cut = now.cut
+    if not cut or cut.nodes > _MOST_NODES or cut.format is not ONNX:
+        return
+    search = _Search(now)
+    if (yield from search.on_cut(cut)):
+        return
+    if now.fault.trial.verdict in ("wrong-result", "timeout"):
+        for remedy in _reaching_past(now, cut):
+            if (yield from search.on_whole((remedy,))):
+                return
+    elif wider := _with_its_readers(now, cut):
+        fails_alike = (yield from ask((), wider)).result == "same"
+        if fails_alike and (yield from search.on_cut(wider, base=wider, most=_MOST_WITH_READERS)):
+            return
+    yield from search.in_chains(search.failed, _LONGEST_CHAIN - 1)
+
+
+class _Search:
+    """Each method returns whether the search is over: the model is cured, has got further, or has cost enough."""
+
+    def __init__(self, now: Situation) -> None:
+        self.failed: list[Tried] = []  # on the fault's own cut
+        self._now, self._proofs = now, 0
+
+    def on_cut(
+        self, cut: GraphFile, before: Remedies = (), base: GraphFile | None = None, most: int | None = None
+    ) -> Steps[bool]:
+        """Tries the rewrites that fit `cut`, each after those `before`. Each is screened only when it is wanted."""
+        now = self._now
+        fitting = (
+            Rewriting(rewrite, cut)
+            for rewrite in candidates(cut.model)[:most]
+            if (rewrite.exact or not now.is_split) and Rewriting(rewrite).on(cut, now.workshop)[1]
+        )
+        while batch := list(itertools.islice(fitting, now.width)):
+            for tried in (yield from screen(((*before, remedy) for remedy in batch), base)):
+                if tried.result == "passes" and (yield from self.on_whole(tried.remedies)):
+                    return True
+                if tried.result in ("same", "different") and not base:
+                    self.failed.append(tried)
+        return False
+
+    def in_chains(self, failed: Sequence[Tried], links: int) -> Steps[bool]:
+        """A rewrite may have uncovered another fault, or its own pieces may fail. Those are rewritten in turn."""
+        if not links:
+            return False
+        for tried in sorted(failed, key=lambda tried: tried.result == "same")[:_MOST_FOLLOWED]:
+            cut = yield from narrow(tried)
+            if cut.nodes > _MOST_NODES or (self._now.cut and operators(cut.model) == operators(self._now.cut.model)):
+                continue
+            known = len(self.failed)
+            if (yield from self.on_cut(cut, tried.remedies)):
+                return True
+            if (yield from self.in_chains([t for t in self.failed[known:] if t.result != tried.result], links - 1)):
+                return True
+        return False
+
+    def on_whole(self, remedies: Remedies) -> Steps[bool]:
+        """Applies them where the cut's pattern recurs and, if that is not enough, at every such node."""
+        everywhere = tuple(Rewriting(remedy.rewrite) for remedy in remedies if isinstance(remedy, Rewriting))
+        replaced, tried = self._replaced(()), list[Tried]()
+        for form in (remedies, everywhere):
+            if all(entry.result == "same" for entry in tried) and self._replaced(form) > replaced:
+                replaced = self._replaced(form)
+                tried += yield from prove([form])
+        self._proofs += bool(tried)
+        cured_a_cut = any(entry.on_cut and entry.remedies == remedies for entry in self._now.tried)
+        further = ("different",) if self._now.goal.is_thorough else ("different", "same")
+        got_further = cured_a_cut and any(entry.result in further for entry in tried)
+        return passes(tried) or got_further or self._proofs >= _MOST_PROOFS
+
+    def _replaced(self, remedies: Remedies) -> int:
+        return len(self._now.workshop.plan(applied(self._now.setup, remedies).variant).rewritten)
+
+
+def _with_its_readers(now: Situation, cut: GraphFile) -> GraphFile | None:
+    """The type of a cut's result may be what fails. Only a rewrite that takes in its readers can change that."""
+    cutter, culprits = now.workshop.cutter(now.part.graph), {label(node) for node in cut.model.graph}
+    near = {node for found in cutter.nodes if label(found) in culprits for node in (found, *found.successors())}
+    if not cut.nodes < len(near) <= _MOST_NODES:
+        return None
+    model = cutter.build(cutter.whole.only(index for index, node in enumerate(cutter.nodes) if node in near))
+    return None if model is None else now.workshop.store.save(model)
+
+
+def _reaching_past(now: Situation, cut: GraphFile) -> Iterator[Rewriting]:
+    """To undo an overflow, or to regroup slow work, a rewrite needs nodes beside those that fail."""
+    culprits, kinds = {label(node) for node in cut.model.graph}, operators(cut.model)
+    for remedy in map(Rewriting, candidates(now.part.graph.model)):
+        is_new = remedy.rewrite.concerns(kinds) and not remedy.on(cut, now.workshop)[1]
+        if is_new and culprits.intersection(now.workshop.plan(remedy.apply(now.setup).variant).rewritten):
+            yield remedy
