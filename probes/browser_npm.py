@@ -29,6 +29,7 @@ _WANTED = re.compile(r"package/dist/ort((\.webgpu)?\.min|-wasm-simd-threaded(\.j
 _MOST_BYTES = 2**29  # of a download, and of each file in it
 _SILENT_SECONDS = 60
 _ABANDONED_SECONDS = 3600
+_SCANNER_SECONDS = 60  # Windows moves no folder while a virus scanner reads a file in it
 
 
 class FetchError(Exception):
@@ -115,7 +116,8 @@ class Registry:
     def _opener(self) -> urllib.request.OpenerDirector:
         context = ssl.create_default_context(cafile=self._settings.get("cafile") or None)
         if extra := os.getenv("NODE_EXTRA_CA_CERTS"):
-            context.load_verify_locations(extra)
+            with contextlib.suppress(OSError):  # Node, too, goes on without a file that it cannot read
+                context.load_verify_locations(extra)
         proxy = self._settings.get("https-proxy") or self._settings.get("proxy") or ""
         proxies = {"http": proxy, "https": proxy} if "://" in proxy else None  # None: the system's
         return urllib.request.build_opener(
@@ -180,8 +182,16 @@ def _unpack(archive: IO[bytes], folder: Path) -> None:
             raise FetchError(f"The registry's file for {folder.name} is damaged: {error}.") from None
         if not ((dist / "ort.min.mjs").exists() and any(dist.glob("*.wasm"))):
             raise FetchError(f"{folder.name} lacks the files that npudoctor loads. Choose another release.")
+        _move(dist, folder)
+
+
+def _move(unpacked: Path, folder: Path) -> None:
+    deadline = time.monotonic() + _SCANNER_SECONDS
+    while not folder.is_dir():  # another run may be quicker
         try:
-            dist.rename(folder)
-        except OSError:
-            if not folder.is_dir():  # or else another run was quicker
+            unpacked.rename(folder)
+        except OSError as error:
+            is_held = getattr(error, "winerror", None) in (5, 32) and time.monotonic() < deadline
+            if not (is_held or folder.is_dir()):
                 raise
+            time.sleep(0.1)

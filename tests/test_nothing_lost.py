@@ -162,11 +162,11 @@ def test_a_killed_download_leaves_nothing_in_the_cache(tmp_path):
     """In place of pip, a module writes half a package and waits."""
     (tmp_path / "pip.py").write_text(
         "import os, pathlib, sys, time\n"
-        "(target := pathlib.Path(sys.argv[sys.argv.index('--target') + 1])).mkdir()\n"
+        "target = pathlib.Path(sys.argv[sys.argv.index('--dest') + 1])\n"
         "(target / 'half').touch(); pathlib.Path('pid').write_text(str(os.getpid())); time.sleep(60)"
     )
     script = "from npudoctor.core import packages; packages.install('a==1', packages.Progress())"
-    variables = os.environ | {"NPUDOCTOR_CACHE": str(tmp_path / "cache"), "PYTHONPATH": str(ROOT)}
+    variables = os.environ | {"NPUDOCTOR_CACHE": str(tmp_path / "cache"), "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=variables) as process:
         assert eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
         process.kill()

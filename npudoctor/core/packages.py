@@ -2,25 +2,24 @@
 
 import contextlib
 import importlib.metadata
-import math
 import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
 from packaging.version import Version
 
+from npudoctor.core.downloading import listed_versions, unpack_wheel
 from npudoctor.errors import InputError, UnavailableError
+from npudoctor.files import rename
 from npudoctor.progress import Progress
-from npudoctor.supervisor.child import Child, Command
 from npudoctor.supervisor.scratch import Scratch
-from npudoctor.supervisor.watchdog import Limits
 
-_STEP = Limits(seconds=1800, memory_mb=math.inf, idle=1800)
+_SCANNER_SECONDS = 120  # Defender may hold a new file for a minute while it asks its cloud
 _installing = threading.Lock()
 
 
@@ -36,8 +35,9 @@ def require_consent(licence: Licence, is_given: bool, progress: Progress) -> Non
         return
     if not (is_given or progress.confirm(f"{licence.terms} Do you agree?")):
         raise UnavailableError(f"{licence.terms} To agree, add --accept-licence.")
-    record.parent.mkdir(parents=True, exist_ok=True)
-    record.touch()
+    with _writing_to_the_cache():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.touch()
 
 
 def release_name(text: str) -> str:
@@ -66,11 +66,20 @@ def not_installed(requirements: Iterable[str]) -> list[str]:
 
 def published(package: str) -> list[str]:
     """Asks the package index for the final releases, oldest first."""
-    with Scratch() as scratch:
-        said = _pip(["index", "versions"], package, scratch)
-    listing = said.partition("Available versions:")[2].partition("\n")[0]
-    versions = (version.strip() for version in listing.split(","))
+    versions = listed_versions(package)
     return sorted((version for version in versions if re.fullmatch(r"\d+\.\d+\.\d+", version)), key=Version)
+
+
+def nearest(release: str, releases: Iterable[str]) -> str | None:
+    """Prefers the same series, and then the last before it, as a build between releases has the later number."""
+    wanted = Version(release)
+
+    def closeness(text: str) -> tuple[object, ...]:
+        other = Version(text)
+        order = other.release if other <= wanted else tuple(-part for part in other.release)
+        return other.release[:2] == wanted.release[:2], other <= wanted, order
+
+    return max(releases, key=closeness, default=None)
 
 
 def cache_root() -> Path:
@@ -101,11 +110,23 @@ def staged(path: Path) -> Iterator[tuple[Path, Scratch]]:
 
     A process that builds it is a child of the scratch folder, so that it ends if we are killed.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with Scratch(cache_root()) as scratch:
-        yield (unfinished := scratch.folder / path.name), scratch
-        if not path.exists():  # another run may have been quicker
-            unfinished.rename(path)
+    with _writing_to_the_cache():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with Scratch(cache_root()) as scratch:
+            yield (unfinished := scratch.folder / path.name), scratch
+            if not path.exists():  # another run may have been quicker
+                rename(unfinished, path, _SCANNER_SECONDS)
+
+
+@contextlib.contextmanager
+def _writing_to_the_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(
+            f"Cannot write to npudoctor's cache, {cache_root()}: {error.strerror}. Free some space or see that no "
+            "virus scanner blocks that folder, or point NPUDOCTOR_CACHE at another."
+        ) from error
 
 
 def install(requirement: str, progress: Progress) -> Path:
@@ -114,25 +135,5 @@ def install(requirement: str, progress: Progress) -> Path:
     with _installing:
         if not folder.is_dir():
             with progress.task(f"Downloading {requirement}"), staged(folder) as (target, scratch):
-                pip_install(requirement, target, scratch)
+                unpack_wheel(requirement, target, scratch)
     return folder
-
-
-def pip_install(requirement: str, target: Path, scratch: Scratch, options: Sequence[str] = ()) -> None:
-    _pip(["install", "--no-deps", "--only-binary=:all:", "--target", str(target), *options], requirement, scratch)
-
-
-def run_step(argv: Sequence[str], variables: Mapping[str, str], scratch: Scratch, problem: str) -> str:
-    """Returns what a program said. Raises UnavailableError, with `problem` and its last words, if it fails."""
-    with Child(Command(argv, variables, reports=False, answers_by_exit_code=True), scratch) as child:
-        child.close_input()
-        outcome = child.watch(_STEP)
-    if not outcome.passed:
-        raise UnavailableError(f"{problem} {outcome.reason or outcome.status}")
-    return child.log.text()
-
-
-def _pip(words: Sequence[str], requirement: str, scratch: Scratch) -> str:
-    argv = [sys.executable, "-X", "utf8", "-m", "pip", "--disable-pip-version-check", "--no-input", *words, requirement]
-    problem = f"pip could not fetch {requirement}. Check the number and the connection."
-    return run_step(argv, {"TMPDIR": str(scratch.folder)}, scratch, problem)

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from npudoctor.files import whole
 from npudoctor.graph.outline import Outline
 from npudoctor.graph.tensors import bytes_of, padding
 
@@ -28,14 +29,9 @@ def write_onnx(outline: Outline, path: Path, beside: Path, advance: Advance) -> 
 
 def write_parts(path: Path, parts: Iterable[Part], advance: Advance) -> None:
     """Writes `parts` one after another. The file appears only when it is whole."""
-    partial = path.with_name(path.name + ".npudoctor-partial")
-    try:
-        with partial.open("wb") as file:
-            for part in parts:
-                advance(file.write(part if isinstance(part, bytes) else bytes_of(part)))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with whole(path) as partial, partial.open("wb") as file:
+        for part in parts:
+            advance(file.write(part if isinstance(part, bytes) else bytes_of(part)))
 
 
 def point_at(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:

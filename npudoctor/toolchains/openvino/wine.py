@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from npudoctor.core import packages
+from npudoctor.core.downloading import run_step, unpack_wheel
 from npudoctor.core.probing import PROBES
 from npudoctor.errors import UnavailableError
 from npudoctor.progress import Progress
@@ -127,21 +128,21 @@ def _make(path: Path, task: str, build: Callable[[Path, Scratch], object], progr
 
 
 def _install_wheel(wheel: str, folder: Path, scratch: Scratch) -> None:
-    for_windows = "--platform=win_amd64", f"--python-version={_PYTHON_VERSION}", "--no-compile"
-    packages.pip_install(wheel, folder, scratch, for_windows)
+    for_windows = "--platform=win_amd64", f"--python-version={_PYTHON_VERSION}"
+    unpack_wheel(wheel, folder, scratch, for_windows)
 
 
 def _install_python(progress: Progress, folder: Path, scratch: Scratch) -> None:
     script, rattler = Path(__file__).with_name("conda_python.py"), packages.install(_RATTLER, progress)
     argv = [sys.executable, "-I", str(script), str(rattler), _PYTHON_VERSION, str(folder)]
     problem = "Python for Windows could not be fetched from conda-forge. Check the connection."
-    packages.run_step(argv, {}, scratch, problem)
+    run_step(argv, {}, scratch, problem)
 
 
 def _create_prefix(prefix: Path, scratch: Scratch) -> None:
     """In one child, as Wine's server outlives each step, and saves the registry when it ends."""
     steps = '"$0" wineboot --init && "$0" winecfg -v win10 && wineserver --wait'
-    packages.run_step(["/bin/sh", "-c", steps, _loader()], _variables(prefix), scratch, "Wine could not set itself up.")
+    run_step(["/bin/sh", "-c", steps, _loader()], _variables(prefix), scratch, "Wine could not set itself up.")
 
 
 def _keep_wine_running() -> None:
