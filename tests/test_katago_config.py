@@ -89,6 +89,50 @@ def test_the_settings_are_those_that_katago_would_use(text, subcommand, expected
     assert {key: settings[key] for key in expected} == expected
 
 
+OPENVINO = "onnxProvider = openvino\nonnxOpenVINODeviceType = "
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (NPU + "onnxOpenVINOPrecision = fp16", "refuses the precision fp16"),
+        (NPU + "onnxOpenVINOPrecision = BF16", "Write FP16 or ACCURACY"),
+        (OPENVINO + "AUTO:GPU,NPU\nonnxOpenVINOPrecision = accuracy", "refuses the precision accuracy"),
+        (OPENVINO + "GPU_FP16\nuseFP16 = false", "refuses a precision beside GPU_FP16"),
+        (OPENVINO + "CPU", "set onnxProvider = cpu"),
+        (NPU + "numNNServerThreadsPerModel = 2\nonnxOpenVINODeviceTypeThread1 = AUTO:CPU", "set onnxProvider = cpu"),
+        (
+            OPENVINO + "GPU\nuseFP16 = false\nnumNNServerThreadsPerModel = 2\nonnxOpenVINODeviceTypeThread1 = NPU",
+            "FP32",
+        ),
+        (NPU + "inputsUseNHWC = true", "refuses inputsUseNHWC = true"),
+        ("onnxProvider = cpu\nonnxInputsUseNHWC0 = true", "refuses onnxInputsUseNHWC0 = true"),
+        (OPENVINO + "MULTI:GPU,CPU\nonnxOpenVINONumStreams = 2", "refuses onnxOpenVINONumStreams = 2"),
+        (OPENVINO + "BATCH:NPU(4)", "its modes are AUTO, MULTI, HETERO"),
+        (OPENVINO + "npu", "Write NPU"),
+    ],
+)
+def test_a_config_that_would_stop_katago_gets_a_warning(text, warning, config):
+    assert warning in " ".join(resolve({}, [config(text)]).warnings)
+
+
+@pytest.mark.parametrize(
+    ("text", "device", "properties"),
+    [
+        ("AUTO", "NPU", {}),
+        ("NPU_FP16", "NPU", {}),
+        ("GPU.1_FP32", "GPU.1", {"INFERENCE_PRECISION_HINT": "f32"}),
+        ("AUTO: GPU.1, CPU", "GPU.1", {}),
+        ("AUTO:NPU,GPU\nonnxOpenVINONumStreams = 2", "NPU", {}),
+        ("GPU\nonnxOpenVINONumStreams = many\ninputsUseNHWC = false", "GPU", {}),
+    ],
+)
+def test_a_config_that_katago_takes_is_taken(text, device, properties, config):
+    request = resolve({}, [config(OPENVINO + text)])
+    assert (request.settings.device, request.settings.properties) == (device, properties)
+    assert "refuses" not in " ".join(request.warnings)
+
+
 def test_idle_keys_and_beaten_keys_are_named(config):
     text = NPU + "onnxOpenVINOStaticBatchSize = 1\nrequiremaxboardsize = false\nonnxSkipScale8 = true"
     request = resolve({"scale8": True}, [config(text)])

@@ -13,6 +13,7 @@ from npudoctor.errors import InputError
 from npudoctor.families.katago import builds
 from npudoctor.families.katago.advice import KATAGO_PROVIDERS
 from npudoctor.families.katago.config import narrower_keys
+from npudoctor.families.katago.refusals import DeviceType, refusals
 from npudoctor.families.katago.values import Values
 from npudoctor.text import spell_value
 from npudoctor.toolchains.onnxruntime.providers import device_of
@@ -21,7 +22,6 @@ SUBCOMMANDS = ("gtp", "benchmark", "analysis")
 _BENCHMARK_THREADS = 32  # it first builds for this many, whatever the config says
 _LEAST_PADDED = 2
 _MOST_SERVER_THREADS = 1024
-_MIXED_DEVICE = re.compile(r"(?:AUTO|MULTI|HETERO):(\w+).*")
 _LoadConfig = dict[str, dict[str, str | int | float | bool]]
 
 
@@ -43,6 +43,9 @@ def implied_settings(
     config = Values({key: value for key, value in values.items() if not builds.is_ignored(key, build)})
     implied.program = replace(implied.program, build=build, keys=narrower_keys(config.values))
     devices = _devices(config, device, implied)
+    nhwc = "onnxInputsUseNHWC0", "inputsUseNHWC0", "onnxInputsUseNHWC", "inputsUseNHWC"
+    if config.flag(*nhwc):
+        implied.warnings.append(f"KataGo's ONNX backend refuses {config.first(*nhwc)} = true. Delete that line.")
     _board(config, subcommand, implied)
     _graph(config, subcommand, devices[0], implied)
     _batch(config, subcommand, devices, implied)
@@ -93,19 +96,26 @@ def _devices(config: Values, wanted: str, implied: Implied) -> list[str]:
         return list(dict.fromkeys(f"{provider} {_device_index(config, thread)}" for thread in threads))
 
     default = "NPU" if implied.program.build in builds.BOTH_1171 else "GPU"
-    devices = list(dict.fromkeys(_openvino_device(config, thread, default) for thread in threads))
+    as_written = list(dict.fromkeys(_openvino_device(config, thread, default) for thread in threads))
+    wants_fp32 = _wants_fp32(config, implied)
+    is_released = implied.program.build in (None, builds.RELEASED)
+    for each in map(DeviceType.parse, as_written):
+        kind = min(each.kinds, default="")
+        found = refusals(each, _precision(config, kind, wants_fp32), _streams(config, kind) or 1, is_released)
+        implied.warnings += [warning for warning in found if warning not in implied.warnings]
+    devices = list(dict.fromkeys(map(str.upper, as_written)))
     devices.sort(key=lambda name: (name != wanted, wanted[:3] not in name))
     for key in config.values:
         if (thread := re.fullmatch("onnxOpenVINODeviceTypeThread([0-9]{1,9})", key)) and int(thread[1]) not in threads:
             implied.warnings.append(f"The config's {key} does nothing: numNNServerThreadsPerModel is {len(threads)}.")
     if others := devices[1:]:
         implied.not_tested.append(f"{', '.join(others)}, which the config also uses. --device tests one of them.")
-    device = devices[0]
-    if mixed := _MIXED_DEVICE.fullmatch(device):
-        implied.warnings.append(f"The config's device {device} can fall back silently; only {mixed[1]} is tested.")
-        device = mixed[1]
+    chosen = DeviceType.parse(devices[0])
+    device = next(iter(chosen.names), wanted)
+    if chosen.mode:
+        implied.warnings.append(f"The config's device {chosen.text} can fall back silently; only {device} is tested.")
     implied.changes["device"] = device
-    _openvino_options(config, device[:3], implied)
+    _openvino_options(config, device[:3], _precision(config, device[:3], wants_fp32) or chosen.precision, implied)
     return devices
 
 
@@ -126,7 +136,7 @@ def _device_index(config: Values, thread: int) -> int:
 
 
 def _openvino_device(config: Values, thread: int, default: str) -> str:
-    device = (config.text(f"onnxOpenVINODeviceTypeThread{thread}", "onnxOpenVINODeviceType") or default).upper()
+    device = config.text(f"onnxOpenVINODeviceTypeThread{thread}", "onnxOpenVINODeviceType") or default
     index = _device_index(config, thread)
     return f"{device}.{index}" if index and not re.search("[.:]", device) else device
 
@@ -138,23 +148,30 @@ def _wants_fp32(config: Values, implied: Implied) -> bool:
     return half is False
 
 
-def _openvino_options(config: Values, kind: str, implied: Implied) -> None:
-    def option(name: str) -> str | None:
-        return config.text(f"onnxOpenVINODeviceConfig_{kind}_{name}", f"onnxOpenVINO{name}")
+def _option(config: Values, kind: str, name: str) -> str:
+    return config.text(f"onnxOpenVINODeviceConfig_{kind}_{name}", f"onnxOpenVINO{name}") or ""
 
-    if (streams := option("NumStreams")) and kind != "NPU":
-        implied.changes["NUM_STREAMS"] = streams
+
+def _precision(config: Values, kind: str, wants_fp32: bool) -> str:
+    return _option(config, kind, "Precision") or ("FP32" if wants_fp32 else "")
+
+
+def _streams(config: Values, kind: str) -> int | None:
+    """The provider reads the digits at the start. If there are none, KataGo tries again without the key."""
+    number = re.match(r"[-+]?[0-9]{1,9}", _option(config, kind, "NumStreams"))
+    return max(1, int(number[0])) if number else None
+
+
+def _openvino_options(config: Values, kind: str, precision: str, implied: Implied) -> None:
+    if (streams := _streams(config, kind)) and kind != "NPU":
+        implied.changes["NUM_STREAMS"] = str(streams)
     if own := config.first(f"onnxOpenVINODeviceConfig_{kind}_Precision"):
         implied.program = replace(implied.program, keys={**implied.program.keys, "onnxOpenVINOPrecision": [own]})
-    wants_fp32 = _wants_fp32(config, implied)
-    precision = (option("Precision") or ("FP32" if wants_fp32 else "")).upper()
-    if precision == "ACCURACY":
-        implied.changes["EXECUTION_MODE_HINT"] = precision
-    elif precision == "FP32" and kind == "NPU":
-        implied.warnings.append("The config asks for FP32, which the NPU lacks; KataGo 1.18 refuses that.")
-    elif precision == "FP32":
+    if precision.upper() == "ACCURACY":
+        implied.changes["EXECUTION_MODE_HINT"] = "ACCURACY"
+    elif precision.upper() == "FP32" and kind != "NPU":
         implied.changes["INFERENCE_PRECISION_HINT"] = "f32"
-    if option("CacheDir"):
+    if _option(config, kind, "CacheDir"):
         implied.notes.append("The config's cache folder was bypassed. If only KataGo fails, empty that folder.")
     elif implied.program.build == builds.PR_1171:
         implied.notes.append("This KataGo's cache was bypassed. If only KataGo fails, empty its folder openvino_cache.")
