@@ -3,6 +3,7 @@ import struct
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from npudoctor.supervisor.capture import KEPT_BYTES
 from npudoctor.supervisor.child import Child, Command
 from npudoctor.supervisor.classify import Ending, classify, decode_exit
 from npudoctor.supervisor.dumps import Dumper
-from npudoctor.supervisor.outcome import Sample
+from npudoctor.supervisor.outcome import Outcome, Sample
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.watchdog import Alarm, Limits, Watchdog
 
@@ -83,6 +84,14 @@ def test_a_crash_dump_names_the_library(fault, native, scratch, tmp_path):
         assert decode_exit(code)[1] == outcome.kind
     else:
         assert (b"segfault" if fault == "segfault" else b"recurse") in data
+
+
+@pytest.mark.parametrize(("is_probe", "is_named"), [(True, True), (False, False)])
+def test_a_probes_crash_that_skips_a_rerun_still_gets_its_library(is_probe, is_named, native, scratch, tmp_path):
+    dumper = Dumper(tmp_path, scratch, 2000)
+    command = replace(command_for("segfault-later", native.library, str(tmp_path / "ran")), reports=is_probe)
+    dumper.take_crash(command, Outcome(verdict="crash", kind="access-violation"))
+    assert (dumper.results()[0].library == native.library.name) == is_named
 
 
 def test_a_hung_child_is_dumped_and_then_killed(native, scratch, tmp_path):

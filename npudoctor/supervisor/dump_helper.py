@@ -5,6 +5,7 @@ dump_helper.py FINDINGS DUMP -- COMMAND...
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -16,16 +17,20 @@ if sys.platform == "win32":
 else:
     from npudoctor.supervisor.linux_dump import SUFFIX, dump_crash, dump_process
 
-__all__ = ["SUFFIX"]
+__all__ = ["NO_CRASH", "SUFFIX"]
+
+NO_CRASH = "it did not crash when run again"
 
 
 def main(findings: str, dump: str, target: str, *argv: str) -> None:
     def found(kind: str, library: str | None) -> None:
         Path(findings).write_text(json.dumps({"kind": kind, "library": library}))
 
+    os.environ["NPUDOCTOR_EVENTS"] += "-rerun"  # or the end of a probe that passes would be taken for ours
     try:
         if argv:
-            dump_crash(argv, Path(dump), found)
+            if not dump_crash(argv, Path(dump), found):
+                raise OSError(NO_CRASH)
         else:
             dump_process(int(target), Path(dump))
     except OSError as error:

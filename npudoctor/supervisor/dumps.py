@@ -13,8 +13,9 @@ from pathlib import Path
 import msgspec
 
 from npudoctor.errors import UnavailableError
+from npudoctor.files import whole
 from npudoctor.supervisor.child import Cancelled, Child, Command
-from npudoctor.supervisor.dump_helper import SUFFIX
+from npudoctor.supervisor.dump_helper import NO_CRASH, SUFFIX
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.supervisor.system import program_with_stack
@@ -22,6 +23,7 @@ from npudoctor.supervisor.watchdog import Limits
 from npudoctor.supervisor.wine import UNDER_WINE
 
 _WRITING_SECONDS = 150  # Wine needs over a minute for a large process
+_MOST_RERUNS, _RERUN_SECONDS = 5, 120
 _NO_EXCEPTION = {"silent-exit", "killed", "missing-library"}
 _NOT_ACROSS_WINE = "the trial ran under Wine, and a minidump needs npudoctor itself to run on Windows"
 
@@ -88,7 +90,13 @@ class Dumper:
             return Dump(signature=outcome.signature, problem=str(error))
         env = {**command.env, "NPUDOCTOR_DEBUGGED": "1", "_NO_DEBUG_HEAP": "1"}  # that heap moves crashes
         rerun = Command(["--", program, *command.argv[1:]], env, stack_mb)
-        return self._run_helper(rerun, outcome, 3 * outcome.seconds + _WRITING_SECONDS, stdin)
+        # A crash that comes only at times gets more chances, but the user's own program is run again just once.
+        chances = min(_MOST_RERUNS, int(_RERUN_SECONDS / max(outcome.seconds, 1))) if command.reports else 1
+        for _ in range(max(chances, 1)):
+            dump = self._run_helper(rerun, outcome, 3 * outcome.seconds + _WRITING_SECONDS, stdin)
+            if NO_CRASH not in (dump.problem or ""):
+                break
+        return dump
 
     def _run_helper(self, target: Command, outcome: Outcome, seconds: float, stdin: bytes) -> Dump:
         dump = Dump(signature=outcome.signature)
@@ -115,7 +123,8 @@ class Dumper:
     def _keep(self, dump: Dump, file: Path, name: str) -> None:
         try:
             (self._out / name).parent.mkdir(exist_ok=True)
-            shutil.move(file, self._out / name)
+            with whole(self._out / name) as partial:
+                shutil.move(file, partial)
             dump.path = name
         except OSError as error:
             dump.problem = str(error)

@@ -47,7 +47,8 @@ def dump_process(pid: int, path: Path) -> None:
     raise OSError("no tool could read the stacks; install elfutils or gdb")
 
 
-def dump_crash(argv: Sequence[str], path: Path, found: Callable[[str, str | None], None]) -> None:
+def dump_crash(argv: Sequence[str], path: Path, found: Callable[[str, str | None], None]) -> bool:
+    """Returns whether it crashed."""
     traced, tell = os.pipe()
     if not (leader := os.fork()):
         os.read(traced, 1)
@@ -55,10 +56,12 @@ def dump_crash(argv: Sequence[str], path: Path, found: Callable[[str, str | None
     # A tracer is a thread: when it ends, the rest of the tracee is let go for the stack tool.
     with ThreadPoolExecutor(1) as tracer:
         pid = tracer.submit(_run_to_fault, leader, tell, found).result()
-    dump_process(pid, path)
+    if pid:
+        dump_process(pid, path)
+    return bool(pid)
 
 
-def _run_to_fault(leader: int, tell: int, found: Callable[[str, str | None], None]) -> int:
+def _run_to_fault(leader: int, tell: int, found: Callable[[str, str | None], None]) -> int | None:
     if _libc.ptrace(_SEIZE, leader, 0, _FOLLOW_FORKS_AND_THREADS):
         raise OSError(f"ptrace is not allowed here ({os.strerror(ctypes.get_errno())})")
     os.write(tell, b".")
@@ -66,7 +69,7 @@ def _run_to_fault(leader: int, tell: int, found: Callable[[str, str | None], Non
         thread, status = os.waitpid(-1, _WAIT_FOR_THREADS)
         if not os.WIFSTOPPED(status):
             if thread == leader:
-                raise OSError("it did not crash when run again")
+                return None
             continue
         received = 0 if status >> 16 else os.WSTOPSIG(status)
         if received in _FATAL:

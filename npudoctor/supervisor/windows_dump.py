@@ -65,19 +65,21 @@ def dump_process(pid: int, path: Path, exception: _DumpException | None = None) 
             raise OSError(f"MiniDumpWriteDump failed with 0x{ctypes.get_last_error() & 0xFFFFFFFF:08X}")
 
 
-def dump_crash(argv: Sequence[str], path: Path, found: Callable[[str, str | None], None]) -> None:
+def dump_crash(argv: Sequence[str], path: Path, found: Callable[[str, str | None], None]) -> bool:
+    """Returns whether it crashed."""
     process = subprocess.Popen(argv, creationflags=_DEBUG_PROCESS)
     event = _DebugEvent()
     while _kernel.WaitForDebugEvent(ctypes.byref(event), 0xFFFFFFFF):
         code = event.record.code if event.kind == _EXCEPTION else None
         # An overflow may not live to have a second chance.
         if code == _STACK_OVERFLOW or (code and not event.first_chance):
-            return _dump_exception(event, path, found)
+            _dump_exception(event, path, found)
+            return True
         if event.kind == _PROCESS_EXIT and event.pid == process.pid:
             break
         answer = _HANDLED if code in (None, _BREAKPOINT) else _NOT_HANDLED
         _kernel.ContinueDebugEvent(event.pid, event.thread, wintypes.DWORD(answer))
-    raise OSError("it raised no exception when run again")
+    return False
 
 
 def _open(pid: int) -> wintypes.HANDLE:

@@ -55,6 +55,7 @@ FAULTS = {
     "device-lost": lambda: fail(RuntimeError("L0 zeFenceHostSynchronize result: ZE_RESULT_ERROR_DEVICE_LOST")),
     "no-memory": lambda: bytearray(2**50),
     "segfault": native.segfault_on_thread,
+    "segfault-later": lambda: native.segfault_on_thread() if Path(*arguments).exists() else Path(*arguments).touch(),
     "abort": os.abort,
     "overflow": lambda: native.recurse_on_thread(int(arguments[0]) if arguments else -1),
     "exit": lambda: os._exit(7),
