@@ -14,6 +14,11 @@ import onnxruntime as ort
 from channel import Unavailable, send
 
 CPU = "CPUExecutionProvider"
+# An ONNX file of one Identity node. The probe has no library that could write one.
+TINY_MODEL = bytes.fromhex(
+    "08083a370a100a017812017922084964656e746974791201675a0f0a0178120a0a08080112040a020801620f0a0179120a0a0808011204"
+    "0a0208014202100d"
+)
 _LEVELS = {
     "disable_all": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
@@ -24,6 +29,7 @@ _SESSION_KEYS = ("graph_optimization_level", "disabled_optimizers")
 _TELLS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
 _NEEDED_THE_CPU = "fallback to CPU EP has been explicitly disabled"
 _PLACED = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]\s+(\w+) \((.*)\)")
+_SOURCE_LINE = re.compile(r"^\S+\.cc:\d+ [^()]*\([^()]*\) ")  # with the signature of its function
 _ADDED_CAST = "InsertedPrecisionFreeCast"
 _CUDA = "CUDAExecutionProvider"
 _COMPANIONS = {"TensorrtExecutionProvider": [_CUDA]}  # which runs on the same device what the first declines
@@ -39,6 +45,8 @@ def describe() -> dict[str, Any]:
 
 
 class Session:
+    knows_when_missing = False  # whether it tells by itself that its provider cannot start
+
     def __init__(self, request: dict[str, Any]) -> None:
         self.provider, properties = request["provider"], request["properties"]
         send(info={"onnxruntime": ort.__version__, "provider": self.provider})
@@ -48,18 +56,33 @@ class Session:
         self._logged_on_target = 0  # the record of ONNX Runtime 1.30 lacks most nodes of a plugin
         # Once it is allowed to, a provider may fall back by itself and not say so. So that is forbidden at first.
         try:
-            self.session, on_cpu = self.create(allows_cpu=False), []
+            self.session, on_cpu = self._loaded(self.create(allows_cpu=False)), []
         except Exception as error:
-            if not (_TELLS_PLACEMENT and _NEEDED_THE_CPU in str(error)):
+            if _NEEDED_THE_CPU not in str(error):
+                self._unless_it_cannot_start(error)
                 raise
-            self.session = self.create(allows_cpu=True)
+            self.session = self._loaded(self.create(allows_cpu=True))
             on_cpu = self.left_to_cpu()
-        if self.provider not in self.session.get_providers():
-            raise Unavailable(f"ONNX Runtime could not load {self.provider}, and would have used the CPU")
         send(info={"EXECUTION_DEVICES": request["device"]})
-        if self.provider != CPU and _TELLS_PLACEMENT:
+        if self.provider != CPU and (_TELLS_PLACEMENT or on_cpu):
             on_target = max(len(self.assigned(to_cpu=False)), self._logged_on_target)
             send(info={"on_cpu": on_cpu, "on_target": on_target})
+
+    def _loaded(self, session: Any) -> Any:
+        if self.provider not in session.get_providers():
+            raise Unavailable(f"ONNX Runtime could not load {self.provider}, and would have used the CPU")
+        return session
+
+    def _unless_it_cannot_start(self, error: Exception) -> None:
+        """Raises Unavailable if a trivial model fails in the very same words, as when a library is missing."""
+        if self.provider == CPU or self.knows_when_missing or isinstance(error, Unavailable):
+            return
+        try:
+            self.create(allows_cpu=True, model=TINY_MODEL)
+        except Exception as again:
+            if str(again) == str(error):
+                said = _SOURCE_LINE.sub("", str(error).strip())
+                raise Unavailable(f"{self.provider} cannot start, whatever the model: {said}") from error
 
     def providers(self, options: Any, request: dict[str, Any]) -> list[Any] | None:
         """Returns the session's `providers`, or None after adding a plugin's devices to `options`."""
@@ -89,6 +112,8 @@ class Session:
 
     def assigned(self, to_cpu: bool) -> list[tuple[str, str]]:
         """Returns the name and the operator of each node that was recorded for the CPU, or for the device."""
+        if not _TELLS_PLACEMENT:  # before 1.24, only the verbose log does
+            return []
         groups = [g for g in self.session.get_provider_graph_assignment_info() if (g.ep_name == CPU) == to_cpu]
         return [(node.name, node.op_type) for group in groups for node in group.get_nodes()]
 
@@ -105,10 +130,11 @@ class Session:
         return [(self.provider, values), *companions]
 
     def plugin_devices(self) -> list[Any]:
-        """Returns the devices that the plugin offers, those of the kind that was asked for first."""
+        """Returns the devices that the plugin offers, the best first. A virtual one can only be compiled for."""
         if not (devices := _registered_devices(self.provider)):
             raise Unavailable(f"{self.provider} finds no device that it can use")
-        return sorted(devices, key=lambda found: found.device.type.name != self.request["device"].split(".")[0])
+        kind = self.request["device"].split(".")[0]
+        return sorted(devices, key=lambda found: (is_virtual(found.device), found.device.type.name != kind))
 
     def is_plugin(self) -> bool:
         return self.provider != CPU and self.provider in _plugins()
@@ -122,10 +148,13 @@ class Session:
         disabled = set(filter(None, self._ours.get("disabled_optimizers", "").split(",")))
         if model is None:
             send(stage="compile")
-        session = ort.InferenceSession(
-            model or self.request["model"], options, providers, enable_fallback=False, disabled_optimizers=disabled
-        )
-        session.disable_fallback()  # before 1.23 the argument is ignored; `get_providers` shows a fallback until here
+        try:
+            session = ort.InferenceSession(
+                model or self.request["model"], options, providers, enable_fallback=False, disabled_optimizers=disabled
+            )
+        except Exception as error:  # before 1.23 it tries other providers all the same, and raises their error
+            raise error.__cause__ or error from None
+        session.disable_fallback()  # `get_providers` shows a fallback until here
         return session
 
     def load(self) -> None:
@@ -134,6 +163,10 @@ class Session:
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
         names = [port.name for port in self.session.get_outputs()]
         return dict(zip(names, self.session.run(names, inputs), strict=True))
+
+
+def is_virtual(device: Any) -> bool:
+    return bool(device.metadata.get("is_virtual") == "1")
 
 
 @contextlib.contextmanager

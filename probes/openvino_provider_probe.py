@@ -15,6 +15,8 @@ from channel import Unavailable, send
 from openvino_errors import unless_missing
 
 OPENVINO = "OpenVINOExecutionProvider"
+# The plugin lists a real device's read-only properties.
+_DEVICE_FACTS = ("FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "NPU_DRIVER_VERSION", "NPU_MAX_TILES", "GPU_DRIVER_VERSION")
 
 _LEGACY = OPENVINO in ort.get_available_providers()
 if _LEGACY and sys.platform == "win32":
@@ -43,6 +45,8 @@ def describe() -> dict[str, Any]:
 
 
 class Session(onnxruntime_probe.Session):
+    knows_when_missing = True
+
     def __init__(self, request: dict[str, Any]) -> None:
         if request["platform"]:
             openvino_offline.hide_the_npu()
@@ -86,6 +90,7 @@ def _plugin_device(request: dict[str, Any]) -> Any:
     offered = [device.ep_metadata.get(key, "") for device in devices]
     for device, name in zip(devices, offered, strict=True):
         if wanted in (name, name.split(".")[0]):
-            send(info={"plugin": device.ep_metadata.get("version")})
+            facts = {key: device.ep_metadata[key] for key in _DEVICE_FACTS if key in device.ep_metadata}
+            send(info={"plugin": device.ep_metadata.get("version"), **facts})
             return device
     raise Unavailable(f"The OpenVINO provider offers no {wanted}; it offers {', '.join(offered) or 'nothing'}")

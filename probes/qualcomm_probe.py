@@ -10,7 +10,7 @@ from typing import Any
 import onnxruntime as ort
 import onnxruntime_probe
 from channel import Unavailable, send
-from onnxruntime_probe import Declined, captured_log, describe
+from onnxruntime_probe import Declined, captured_log, describe, is_virtual
 
 __all__ = ["Session", "describe"]
 
@@ -21,6 +21,8 @@ _DEFAULT_LOG_LEVEL = 2
 
 
 class Session(onnxruntime_probe.Session):
+    knows_when_missing = True
+
     def __init__(self, request: dict[str, Any]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             self._traces = Path(folder)
@@ -44,7 +46,7 @@ class Session(onnxruntime_probe.Session):
             plugin, device = importlib.import_module("onnxruntime_qnn"), self.plugin_devices()[0].device
             qairt = getattr(plugin.build_and_package_info, "qnn_version", "")
             send(info={"plugin": plugin.__version__, "qairt": qairt})
-            if not request["platform"] and device.type.name != "NPU":
+            if not request["platform"] and (device.type.name != "NPU" or is_virtual(device)):
                 raise Unavailable("The QNN provider finds no Qualcomm NPU here, only its simulator")
         return self.choose(options, values | request["properties"])
 

@@ -2,18 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import onnxruntime_probe
 from channel import Unavailable, send
-from onnxruntime_probe import captured_log
+from onnxruntime_probe import TINY_MODEL, captured_log
 
 PROVIDER = "WebGpuExecutionProvider"
-# An ONNX file of one Identity node. The probe has no library that could write one.
-_TINY_MODEL = bytes.fromhex(
-    "08083a370a100a017812017922084964656e746974791201675a0f0a0178120a0a08080112040a020801620f0a0179120a0a0808011204"
-    "0a0208014202100d"
-)
 _NO_ADAPTER = re.compile(r"No supported adapters|Failed to get a WebGPU adapter|No available adapters")
 _SOFTWARE = re.compile(r"llvmpipe|lavapipe|swiftshader|basic render", re.I)
 _SHADER_ERROR = re.compile(r"Error while parsing WGSL: (?::\d+:\d+ )?(?:error: )?(.+)")
@@ -24,14 +20,15 @@ os.environ["VK_LOADER_DEBUG"] = "driver"  # nothing else names the adapter that 
 
 
 def describe() -> dict[str, Any]:
-    request = {"provider": PROVIDER, "device": "GPU", "properties": {}, "model": _TINY_MODEL}
+    request = {"provider": PROVIDER, "device": "GPU", "properties": {}, "model": TINY_MODEL}
     Session(request)
     return onnxruntime_probe.describe()
 
 
 class Session(onnxruntime_probe.Session):
+    knows_when_missing = True
     _first: Any = None  # a session that holds the adapter for as long as the process lives
-    _adapter = ""
+    _adapters: Sequence[str] = ()  # it is one of these
 
     def providers(self, options: Any, request: dict[str, Any]) -> list[Any] | None:
         # Without full validation, a shader that does not compile is blamed on a later node.
@@ -42,7 +39,8 @@ class Session(onnxruntime_probe.Session):
             self._open_adapter()
         if model is None:
             plugin = self.plugin_devices()[0].ep_metadata.get("version") if self.is_plugin() else None
-            send(info={"adapter": self._adapter, "software": bool(_SOFTWARE.search(self._adapter)), "plugin": plugin})
+            is_software = bool(self._adapters) and all(map(_SOFTWARE.search, self._adapters))
+            send(info={"adapter": " or ".join(self._adapters), "software": is_software, "plugin": plugin})
         return super().create(allows_cpu, model, log_level)
 
     def reason(self, name: str, operator: str, log: str) -> str:
@@ -62,11 +60,13 @@ class Session(onnxruntime_probe.Session):
     def _open_adapter(self) -> None:
         try:
             with captured_log() as lines:
-                Session._first = super().create(allows_cpu=True, model=_TINY_MODEL)
+                Session._first = super().create(allows_cpu=True, model=TINY_MODEL)
         except Exception as error:
             if found := _NO_ADAPTER.search(str(error)):
                 raise Unavailable(f"WebGPU finds no adapter: {found[0]}") from None
             raise
         chosen = re.findall(r'Using "(.+?)" with driver', "\n".join(lines))
-        listed = self.plugin_devices()[0].device.metadata.get("Description", "") if self.is_plugin() else ""
-        Session._adapter = chosen[-1] if chosen else listed
+        # Dawn picks its own adapter, whichever device the session was given, and only Vulkan's loader tells which.
+        listed = self.plugin_devices() if self.is_plugin() else []
+        names = dict.fromkeys(filter(None, (found.device.metadata.get("Description") for found in listed)))
+        Session._adapters = chosen[-1:] or list(names)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from npudoctor.errors import InputError
 from npudoctor.host.facts import Check
 
@@ -16,6 +18,7 @@ NPUS = {
     "D71D": ("Nova Lake", "6010"),
 }
 PLATFORMS = {name.lower().replace(" ", "-"): code for name, code in NPUS.values()}
+_FIRST_TO_PREFER_PLUGIN = Version("2026.1")
 
 
 class FoundNpu(NamedTuple):
@@ -32,6 +35,11 @@ def platform_code(name: str) -> str:
         known = ", ".join(f"{name} ({code})" for name, code in PLATFORMS.items())
         raise InputError(f"Unknown NPU platform {name!r}. Use one of: {known}.")
     return PLATFORMS[key]
+
+
+def defaults_to_driver(code: str | None, release: str | None) -> bool:
+    """Says whether OpenVINO is known to leave the compile on such an NPU to the driver, unless told otherwise."""
+    return code == PLATFORMS["meteor-lake"] or bool(release and Version(release) < _FIRST_TO_PREFER_PLUGIN)
 
 
 def platform_name(code: str) -> str:

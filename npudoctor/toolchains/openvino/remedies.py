@@ -19,7 +19,7 @@ def is_npu(target: Target) -> bool:
     return target.device.startswith("NPU")
 
 
-def properties(target: Target, failure: Outcome) -> Iterator[Remedy | Skipped]:
+def properties(target: Target, failure: Outcome, compiler: str | None) -> Iterator[Remedy | Skipped]:
     if not is_npu(target):
         yield from option_values(target, {"PERFORMANCE_HINT": ["THROUGHPUT"]}, _NOUN)
         if failure.info.get("INFERENCE_PRECISION_HINT") != "f32":
@@ -27,7 +27,7 @@ def properties(target: Target, failure: Outcome) -> Iterator[Remedy | Skipped]:
         return
     one_tile = failure.info.get("NPU_MAX_TILES") == "1" or target.platform == PLATFORMS["wildcat-lake"]
     yield from option_values(target, {"NPU_TILES": ["1"] if one_tile else ["1", "2"]}, _NOUN)
-    yield from _compilers(target, failure)
+    yield from _compilers(target, compiler)
     others = {
         "NPU_COMPILATION_MODE_PARAMS": ["optimization-level=0", "optimization-level=2"],
         "PERFORMANCE_HINT": ["THROUGHPUT"],
@@ -37,12 +37,10 @@ def properties(target: Target, failure: Outcome) -> Iterator[Remedy | Skipped]:
     yield from option_values(target, others, _NOUN)
 
 
-def _compilers(target: Target, failure: Outcome) -> Iterator[Remedy | Skipped]:
+def _compilers(target: Target, used: str | None) -> Iterator[Remedy | Skipped]:
     if target.platform:
         yield Skipped(f"{COMPILER}=DRIVER", "the driver's compiler needs an NPU", unavailable=True)
         return
-    # A compile that fails does not say which compiler the default was, so then both are tried.
-    used = target.options.get(COMPILER) or failure.info.get(COMPILER)
     yield from (SetOption(COMPILER, kind, _NOUN) for kind in ("DRIVER", "PLUGIN") if kind != used)
 
 

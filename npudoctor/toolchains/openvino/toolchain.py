@@ -33,7 +33,7 @@ from npudoctor.toolchains.onnxruntime.toolchain import (
 )
 from npudoctor.toolchains.openvino import remedies, wheels, wine
 from npudoctor.toolchains.openvino.hardware import NO_INTEL_NPU, npu_hardware, npu_platform
-from npudoctor.toolchains.openvino.platforms import NPUS, PLATFORMS, platform_code, platform_name
+from npudoctor.toolchains.openvino.platforms import NPUS, PLATFORMS, defaults_to_driver, platform_code, platform_name
 from npudoctor.toolchains.openvino.remedies import COMPILER, is_npu
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class _Intel(PythonToolchain, Installer, Adviser, Inspector):
         return super().command(target, folders, stack_mb)
 
     def remedies(self, target: Target, failure: Outcome, may_download: bool) -> Iterable[Remedy | Skipped]:
-        yield from remedies.properties(target, failure)
+        yield from remedies.properties(target, failure, self._compiler(target, failure))
         yield self._other_way(target, may_download)
         yield from remedies.generations(
             target, failure, partial(self._can_go_offline, target, may_download=may_download)
@@ -111,7 +111,7 @@ class _Intel(PythonToolchain, Installer, Adviser, Inspector):
     def without_device(self, target: Target, failure: Outcome) -> Target | None:
         if not (target.uses_hardware and is_npu(target) and failure.stage == "compile"):
             return None
-        code = failure.info.get("DEVICE_ARCHITECTURE") or npu_platform()  # ONNX Runtime does not tell
+        code = failure.info.get("DEVICE_ARCHITECTURE") or npu_platform()  # an older provider does not tell
         if not code or code not in PLATFORMS.values():
             return None
         offline = remedies.offline(target, code)
@@ -124,8 +124,7 @@ class _Intel(PythonToolchain, Installer, Adviser, Inspector):
         if "FULL_DEVICE_NAME" in info:
             ran_on["device"] = info["FULL_DEVICE_NAME"].strip()
         if is_npu(target) and outcome.verdict != "unavailable" and "compile" in dict(outcome.stages):
-            asked = target.options.get(COMPILER, "PLUGIN" if target.platform else "default")
-            ran_on["compiler"] = f"{info.get(COMPILER, asked)} compiler"
+            ran_on["compiler"] = f"{self._compiler(target, outcome) or 'default'} compiler"
         if self.under_wine(target) and outcome.verdict != "unavailable":
             ran_on["system"] = "for Windows, under Wine"
         if "NPU_DRIVER_VERSION" in info:
@@ -158,6 +157,16 @@ class _Intel(PythonToolchain, Installer, Adviser, Inspector):
     def caveats(self, target: Target, outcome: Outcome) -> Sequence[str]:
         return [_NPU_IN_REACH] if "npu_in_reach" in outcome.info else []
 
+    def not_tested(self, target: Target, outcome: Outcome) -> Sequence[str]:
+        if not target.platform or COMPILER in target.options:
+            return []
+        if not defaults_to_driver(target.platform, self.release(target)):
+            return []
+        return [
+            f"The driver's compiler, which this OpenVINO uses on {platform_name(target.platform)} by default. "
+            f"This result holds only for a program that sets {COMPILER}=PLUGIN."
+        ]
+
     def if_unavailable(self, target: Target) -> Sequence[str]:
         if target.platform:
             return [] if _can_compile_offline() else [_NEEDS_X64]
@@ -165,6 +174,12 @@ class _Intel(PythonToolchain, Installer, Adviser, Inspector):
             return [] if wheels.openvino_folder() else ["`npudoctor targets` lists what can be tested without it."]
         failed = [f"{c.name}: {c.detail}. {c.fix}." for c in self.hardware(target).checks if c.status == "failed"]
         return [*failed, "`npudoctor env` checks the whole set-up, and `npudoctor targets` lists what can be tested."]
+
+    def _compiler(self, target: Target, outcome: Outcome) -> str | None:
+        """A compile that fails does not say which compiler the default was."""
+        if used := outcome.info.get(COMPILER) or target.options.get(COMPILER) or (target.platform and "PLUGIN"):
+            return str(used)
+        return "DRIVER" if defaults_to_driver(outcome.info.get("DEVICE_ARCHITECTURE"), self.release(target)) else None
 
     def _other_way(self, target: Target, may_download: bool) -> Remedy | Skipped:
         """Keeps the OpenVINO release if it can, and otherwise says that the release changes too."""

@@ -49,6 +49,10 @@ _LICENCE = packages.Licence(
     "them. Its full text is Qualcomm_LICENSE.pdf, in the package: https://pypi.org/project/onnxruntime-qnn.",
 )
 _NO_SIMULATOR = "Qualcomm's simulator runs only on Linux for x86-64. On Windows, use WSL."
+_OPENS_THE_NPU = (
+    "On a Snapdragon, Qualcomm's compiler opens this machine's own NPU, so the result may be that of this chip. "
+    "--target snapdragon also runs the model there."
+)
 
 
 class Qualcomm(PluginProvider):
@@ -107,6 +111,10 @@ class Qualcomm(PluginProvider):
             return "run"
         return "simulate" if sys.platform == "linux" and platform.machine() == "x86_64" else "compile"
 
+    def uses_hardware(self, target: Target) -> bool:
+        """The plugin for ARM64 has no simulator, and opens the machine's own NPU whichever chip is named."""
+        return not target.platform or is_snapdragon()
+
     def needs_static_shapes(self, target: Target) -> bool:
         return True
 
@@ -132,6 +140,10 @@ class Qualcomm(PluginProvider):
             return ["The NPU itself, its driver and its speed: a simulator ran the model, and its numbers may differ."]
         return [f"Inference: {_NO_SIMULATOR}"] if target.reach == "compile" else []
 
+    def caveats(self, target: Target, outcome: Outcome) -> Sequence[str]:
+        opened = [_OPENS_THE_NPU] if target.platform and self.uses_hardware(target) else []
+        return [*opened, *super().caveats(target, outcome)]
+
     def owner(self, target: Target, failure: Outcome, fails_elsewhere: bool) -> str:
         if failure.stage == "compile":
             return "the QNN provider, or Qualcomm's compiler below it"
@@ -140,7 +152,7 @@ class Qualcomm(PluginProvider):
         return "Qualcomm's compiler, the driver or the NPU's precision: it fails only once it runs"
 
     def hardware(self, target: Target) -> Hardware:
-        return Hardware() if target.platform else npu_hardware()
+        return npu_hardware() if self.uses_hardware(target) else Hardware()
 
     def environment(self, describe: Describe) -> list[Check]:
         return list(npu_hardware().checks)
