@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from npudoctor.errors import UnavailableError
+from npudoctor.files import write_whole
 from npudoctor.supervisor.executables import with_stack_size
 from npudoctor.supervisor.scratch import Scratch
 
@@ -63,8 +64,8 @@ class ProcessTree:
         self, argv: Sequence[str], env: Mapping[str, str], stack_mb: int | None, scratch: Scratch, stderr: int
     ) -> None:
         _kernel.SetErrorMode(_NO_ERROR_DIALOGS)  # children inherit it
+        program, _ = program_with_stack(argv[0], stack_mb, scratch.folder)  # a full disk is not Smart App Control
         try:
-            program, _ = program_with_stack(argv[0], stack_mb, scratch.folder)
             self.process = _start_suspended([program, *argv[1:]], env, stderr)
         except OSError as error:
             if stack_mb:
@@ -174,5 +175,5 @@ def _copy_with_stack(program: Path, stack_mb: int, scratch: Path) -> Path:
             for file in (*program.parent.iterdir(), *program.parent.glob(_CONDA_LIBRARIES)):
                 if file.suffix.lower() in _COMPANIONS and file.is_file():
                     shutil.copyfile(file, folder / file.name)
-            copy.write_bytes(with_stack_size(program, stack_mb))
+            write_whole(copy, with_stack_size(program, stack_mb))
     return copy
