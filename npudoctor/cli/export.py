@@ -4,7 +4,6 @@ from typing import Any
 import click
 
 from npudoctor.cli import options as o
-from npudoctor.settings import changed
 from npudoctor.text import printable
 
 
@@ -22,6 +21,7 @@ def export(model: str, output: Path, **values: Any) -> None:
     from npudoctor.cli.display import Display
     from npudoctor.jobs import export as job
     from npudoctor.jobs.output_files import files_of
+    from npudoctor.settings import changed
 
     request = o.request(values)
     for warning in request.warnings:

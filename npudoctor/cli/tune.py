@@ -4,7 +4,6 @@ from typing import Any
 import click
 
 from npudoctor.cli import options as o
-from npudoctor.settings import changed, validated
 from npudoctor.text import default_folder
 
 
@@ -48,6 +47,7 @@ def tune(
     from npudoctor.cli.display import Display
     from npudoctor.jobs import tune as job
     from npudoctor.jobs.output_files import files_of
+    from npudoctor.settings import changed, validated
 
     request = o.request(values)
     settings, timing = request.settings, {"rounds": repeats, "seconds": seconds}
