@@ -21,6 +21,11 @@ def send(**event: object) -> None:
         events.write(json.dumps(event, default=str) + "\n")
 
 
+def _end_output() -> None:
+    sys.stdout.flush()
+    os.write(2, _END_OF_OUTPUT)
+
+
 def attempt(work: Callable[[], None]) -> bool:
     """Runs `work` and reports how it ended, if the process lives to tell."""
     finished = threading.Event()
@@ -32,10 +37,10 @@ def attempt(work: Callable[[], None]) -> bool:
             send(unavailable=str(error))
         except Exception as error:
             traceback.print_exc()
+            _end_output()
             send(error=f"{type(error).__name__}: {error}")
         else:
-            sys.stdout.flush()
-            os.write(2, _END_OF_OUTPUT)
+            _end_output()
             finished.set()
             send(done=True)
 

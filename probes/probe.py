@@ -3,7 +3,7 @@
     probe.py RUNTIME [REQUEST.json]
 
 With no file it imports the runtime at once, and then serves one JSON request for each line of
-its input, until one fails.
+its input.
 """
 
 import ctypes
@@ -99,9 +99,10 @@ def latency(session: Any, inputs: dict[str, Any], seconds: float) -> float:
 def main(runtime: str, request_file: str | None = None) -> bool:
     if request_file:
         return attempt(partial(serve, runtime, json.loads(Path(request_file).read_bytes())))
-    return attempt(partial(import_runtime, runtime)) and all(
-        attempt(partial(serve, runtime, json.loads(line))) for line in sys.stdin.buffer
-    )
+    if not attempt(partial(import_runtime, runtime)):
+        return False
+    served = [attempt(partial(serve, runtime, json.loads(line))) for line in sys.stdin.buffer]
+    return all(served)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from npudoctor.supervisor.classify import Ending, classify, fatal_kind
 from npudoctor.supervisor.outcome import Outcome, Sample
 from npudoctor.supervisor.redaction import Secrets
 from npudoctor.supervisor.scratch import Scratch
+from npudoctor.supervisor.signature import reason_for
 from npudoctor.supervisor.system import ProcessTree, cpu_clocks
 from npudoctor.supervisor.watchdog import Alarm, Limits, Watchdog, over_the_cap
 
@@ -83,6 +84,10 @@ class Child:
         with contextlib.suppress(OSError):
             self._process.stdin.close()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._tree.exit_code() is None
+
     def memory_mb(self) -> float:
         """What the whole tree holds now. Any thread may ask."""
         return sum(self._resident_bytes().values()) / 2**20
@@ -103,9 +108,11 @@ class Child:
         cancel: threading.Event | None = None,
         may_wait: Callable[[], bool] = lambda: False,
         waits_for_children: bool = False,
+        may_go_on: bool = False,
     ) -> Outcome:
-        """Waits for the end of the child's current piece of work. It leaves the child as it is.
+        """Waits for the end of the child's current piece of work. It leaves the child as it is, but for an error.
 
+        With `may_go_on`, it also leaves a probe whose error gives its own reason.
         What outlives a program that is not a probe is named in `info`, under children_awaited or children_ended.
         """
         is_enforced = self._tree.cap_memory(limits.memory_mb)
@@ -154,9 +161,9 @@ class Child:
                 info["children_ended"] = running
             self.kill()  # grandchildren would keep the pipes open
             end.done = end.done or (end.exit_code == 0 and not self.command.reports and not end.alarm)
-        elif end.error:
+        elif end.error and not (may_go_on and explains_itself(end.error)):
             self._let_it_finish()
-        elif end.done:
+        elif end.done or end.error:
             self.log.caught_up.wait(2)
             self.log.caught_up.clear()
         end.log, end.has_faulthandler = self.secrets.text(self.log.text()), self._has_faulthandler
@@ -174,7 +181,8 @@ class Child:
         end.unavailable = event.get("unavailable", end.unavailable)
 
     def _let_it_finish(self) -> None:
-        """The reason for an error may still be on its way through the pipe."""
+        """The reason for an error may still be on its way through the pipe, or in a buffer until the exit."""
+        self.close_input()
         deadline = time.monotonic() + 2
         while self._tree.exit_code() is None and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS / 4)
@@ -222,3 +230,8 @@ def _name_of(process: psutil.Process) -> str:
         return process.name()
     except OSError:  # Wine does not tell
         return f"process {process.pid}"
+
+
+def explains_itself(error: str) -> bool:
+    """Says whether the error would be given as the reason, whatever the log holds."""
+    return reason_for(error, "") == reason_for(error, "error: another reason, with 1 number")

@@ -39,6 +39,7 @@ class Order:
     quick: bool = False  # a guess that a later trial confirms: it may share a process, and is given less time
     seconds: float | None = None
     all_on_target: bool = False  # any real work on the CPU is a failure
+    is_reference: bool = False  # it runs on a witness
     repeat: int = 0  # makes an otherwise equal trial run again
     conversation: Conversation | None = None  # passes a program's input and output through
 

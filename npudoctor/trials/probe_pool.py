@@ -26,7 +26,7 @@ class Probe:
     asked: bool = False
     last_used_for: Target | None = None
 
-    def ask(self, request: dict[str, Any], limits: Limits, cancel: threading.Event) -> Outcome:
+    def ask(self, request: dict[str, Any], limits: Limits, cancel: threading.Event, may_go_on: bool = False) -> Outcome:
         if not self.asked:
             ready = self.child.watch(Limits(_IMPORT_SECONDS, limits.memory_mb, _IMPORT_IDLE), cancel)
             if ready.failed and self.child.command.stack_mb:
@@ -36,7 +36,7 @@ class Probe:
         self.asked = True
         self.child.log.clear()
         self.child.send(json.dumps(request).encode() + b"\n")
-        return self.child.watch(limits, cancel)
+        return self.child.watch(limits, cancel, may_go_on=may_go_on)
 
 
 class ProbePool:
@@ -63,12 +63,12 @@ class ProbePool:
         self._keep(Probe(Child(command, self._scratch)))
 
     def take(self, setup: Setup, may_be_used: bool) -> Probe:
-        """A used probe has only ever passed, and only on the same target."""
+        """A used probe has only ever passed or refused a graph, and only on the same target."""
         command = self.command(setup)
         with self._lock:
             for history in (setup.target, None) if may_be_used else (None,):
                 for probe in self._waiting:
-                    if probe.child.command == command and probe.last_used_for == history:
+                    if probe.child.command == command and probe.last_used_for == history and probe.child.is_alive:
                         self._waiting.remove(probe)
                         return probe
         return Probe(Child(command, self._scratch))

@@ -30,6 +30,7 @@ class Runner:
         self._probes = ProbePool(scratch, progress, scheduler.idle_mb, options.accept_licence)
         self._dumper = Dumper(out, scratch, scheduler.cap_mb, options.dumps)
         self._closed = False
+        self._has_seen_failure = False
 
     def prepare(self, setup: Setup) -> None:
         if self._probes.command(setup).reports:
@@ -71,17 +72,19 @@ class Runner:
         probe = self._probes.take(order.setup, may_be_used=shares)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(probe.child)
-            if order.target.uses_hardware:  # trials queue for the device, so cores are idle
+            # A device leaves the cores idle. And after one failure many trials follow, of which many end their probe.
+            if order.target.uses_hardware or (self._has_seen_failure and not probe.asked and not order.is_reference):
                 self._probes.prepare(order.setup)
             try:
-                outcome = probe.ask(exchange.request(), limits, cancel)
+                outcome = probe.ask(exchange.request(), limits, cancel, may_go_on=shares)
             except Cancelled:
                 if not probe.asked and not self._closed:  # still starting, and good for the next trial
                     cleanup.pop_all()
                     self._probes.give_back(probe, order.setup)
                 raise
             _keep(log, probe.child)
-            if outcome.passed and shares:
+            self._has_seen_failure |= outcome.failed and not order.is_reference
+            if shares and (outcome.passed or (outcome.verdict == "error" and probe.child.is_alive)):
                 cleanup.pop_all()
                 self._probes.give_back(probe, order.setup)
             elif outcome.verdict in ("hang", "timeout") and not order.quick:

@@ -26,6 +26,8 @@ class SupervisedWitness:
 
     def run(self, graph: GraphFile, feeds: Sequence[Feed], purpose: str) -> list[Feed] | Outcome:
         quick = graph.weight_bytes < _SHARES_A_PROCESS_BELOW
-        order = Order(graph, Setup(self._about.target), purpose, feeds=feeds, wants_outputs=True, quick=quick)
+        order = Order(
+            graph, Setup(self._about.target), purpose, feeds=feeds, wants_outputs=True, quick=quick, is_reference=True
+        )
         trial, outputs = self._lab.run(order)
         return trial if outputs is None else outputs

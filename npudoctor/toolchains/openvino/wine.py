@@ -106,6 +106,7 @@ def _variables(prefix: Path) -> dict[str, str]:
         "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe=d;mscoree=d;mshtml=d;winemenubuilder.exe=d",
         "LC_ALL": "C.UTF-8",
         "PYTHONIOENCODING": "utf-8",
+        "PYTHONDONTWRITEBYTECODE": "",  # the wheels lie in our own cache, and each probe would compile them again
         **dict.fromkeys(("DISPLAY", "WAYLAND_DISPLAY", "PYTHONHOME", "PYTHONPATH"), ""),
     }
 
