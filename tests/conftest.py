@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,6 +10,12 @@ from scripted_machine import ScriptedMachine
 from support import CHILDREN
 
 from npudoctor.supervisor.scratch import Scratch
+
+
+@pytest.fixture(autouse=True)
+def no_trial_of_another_test(monkeypatch):
+    """Trials are remembered only for the same environment."""
+    monkeypatch.setenv("NPUDOCTOR_TEST_RUN", uuid.uuid4().hex)
 
 
 @pytest.fixture

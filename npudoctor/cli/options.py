@@ -116,6 +116,7 @@ watch = together(
 limits = together(
     click.option("--budget", type=SECONDS, metavar="SECONDS", help="For the whole run; default 1800."),
     click.option("--max-resets", type=click.IntRange(0), metavar="N", help="Ask before more device resets; default 3."),
+    click.option("--no-cache", "remember", flag_value=False, default=True, help="Run every offline trial anew."),
     click.option("--accept-licence", is_flag=True, help="Agree to the licence of a vendor's download, unasked."),
     watch,
 )

@@ -1,8 +1,12 @@
 """What the toolchain's catalog of errors says of a fault."""
 
+import re
+
+import onnx_ir as ir
+
 from npudoctor.core.evidence import Fault
 from npudoctor.core.toolchain import Narrator
-from npudoctor.core.trial import DECLINED
+from npudoctor.core.trial import Trial
 from npudoctor.explain.catalogs import read_catalogs
 from npudoctor.explain.matching import Match, recognise
 
@@ -17,11 +21,13 @@ def known_error(fault: Fault) -> Match | None:
     return next(iter(recognise("\n".join([*fault.trial.lines, fault.trial.reason]), catalogs)), None)
 
 
-def names_its_cause(fault: Fault) -> bool:
-    """Says whether the target itself said what in the graph it does not take."""
+def is_about_the_graph(fault: Fault, model: ir.Model) -> bool:
+    """Says whether the error says what it does not take. Mere wording counts only if it also names a node."""
     known = known_error(fault)
-    return fault.trial.kind == DECLINED or bool(known and known.kind in _ABOUT_THE_GRAPH and not known.is_guess)
+    return bool(known and known.kind in _ABOUT_THE_GRAPH and (not known.is_guess or named_nodes(fault.trial, model)))
 
 
-def is_about_the_graph(fault: Fault) -> bool:
-    return fault.trial.stage == "read" or (fault.trial.kind != DECLINED and names_its_cause(fault))
+def named_nodes(failure: Trial, model: ir.Model) -> list[ir.Node]:
+    """Returns the nodes that the failure's own message names."""
+    quoted = set(re.findall(r"""(?<=['" ])[^'"\s<>]+(?=['">])""", " ".join(failure.lines)))
+    return [node for node in model.graph if quoted & {node.name, *(value.name for value in node.outputs)}]

@@ -16,3 +16,4 @@ class Options:
     tolerance: float | None = None  # the largest relative error that counts as right
     strict: bool = False  # a warning, or an output that was not compared, is a failure
     accept_licence: bool = False  # that of a vendor's download, without being asked
+    remember: bool = True  # offline trials, from run to run

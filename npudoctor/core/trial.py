@@ -17,6 +17,7 @@ class Trial(Outcome, kw_only=True):
     nodes: int = 0
     whole: bool = False  # the whole model, not a cut
     log: str | None = None
+    remembered: bool = False  # from an earlier run
     accuracy: Accuracy | None = None
     placement: Placement | None = None
     model_map: list[Stretch] = []

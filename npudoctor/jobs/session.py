@@ -52,6 +52,7 @@ from npudoctor.strategies import STRATEGIES
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.toolchains.witnesses import WITNESSES
 from npudoctor.trials.budget import OutOfTime
+from npudoctor.trials.cache import TrialCache
 from npudoctor.trials.journal import Journal
 from npudoctor.trials.lab import Lab
 from npudoctor.trials.witness import SupervisedWitness
@@ -71,6 +72,7 @@ class Session:
         self._created = datetime.now(UTC).isoformat(timespec="seconds")
         self._journal: Journal | None = None
         self._report: Report | None = None
+        self._has_own_inputs = False
 
     def load(self, source: str | Path) -> Model:
         model = load_model(source, self.progress)
@@ -84,6 +86,7 @@ class Session:
         """Raises InputError if the model or the inputs do not suit the setup."""
         case = Case(self.lab, self._referee, self.evidence, model, setup.variant, inputs)
         require_readable(case, setup)
+        self._has_own_inputs |= case.has_own_inputs
         return case
 
     def engine(self, case: Case, goal: Goal, strategies: Sequence[Strategy] = STRATEGIES) -> Engine:
@@ -102,6 +105,9 @@ class Session:
         self._journal = journal = Journal(self.files.out, digest)
         folder.remove_earlier_run(self.files.out, self.files, models, journal.resumed)
         self.lab.resume(journal)
+        # A smoke test is of the machine as it is now.
+        if limits.remember and target.reach != "run" and self._command != "smoke":
+            self.lab.remember(TrialCache(keeps_outputs=not self._has_own_inputs))
         if journal.resumed and (journal.finished or journal.suspects):
             self.progress.finding(f"Resuming an unfinished run: {len(journal.finished)} trials need no repeat.")
         for trial in journal.suspects.values():

@@ -65,6 +65,10 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
     ways, said = workarounds(evidence), _sections(evidence)
     if baseline and baseline.model and baseline.trial.failed and not ways:
         said["next_steps"] = [*verdict.with_no_workaround(baseline, evidence), *said["next_steps"]]
+    if remembered := sum(trial.remembered for trial in around.trials):
+        said["notes"].append(
+            f"{remembered} of the trials were remembered from an earlier run. --no-cache runs them anew."
+        )
     written, releases = evidence.last(FileWritten), evidence.last(ReleasesTried)
     layers, cut_short = evidence.last(LayerErrors), evidence.last(CutShort)
     outcome = baseline.trial.verdict if baseline else "timeout"

@@ -1,5 +1,6 @@
 """The one loop: isolate a fault, run what the strategies propose, keep what removes it, and go on to the next."""
 
+import contextlib
 import math
 import threading
 from collections.abc import Sequence
@@ -22,11 +23,13 @@ from npudoctor.search.proposer import Proposer
 from npudoctor.search.screening import Screener
 from npudoctor.search.shipping import Shipper
 from npudoctor.search.verifier import Step, verify
+from npudoctor.trials.budget import OutOfTime
 from npudoctor.trials.scheduler import Job
 
 _MOST_FAULTS = 16
 _REDUCTION_SHARE = 0.4  # of the budget that is left; the rest is for workarounds
 _BRIEF_REDUCTION_SECONDS = 45
+_NEARLY_ALL, _LEAST_IMPROVING_SECONDS = 0.99, 15  # with that share on the target, the rest is not worth a long wait
 
 
 class Engine:
@@ -60,7 +63,10 @@ class Engine:
             self._kept.append(Step(self._screeners[-1], cure.remedies))
         trial, number = as_declined(passed, passed.placement), len(self._screeners) + 1
         fault = Fault(number, self._case.model, setup, trial, cure.all_remedies if cure else (), is_shortfall=True)
-        self._consult(self._open(fault), self._of(Turn.OBVIOUS))
+        is_slight = passed.placement.share > _NEARLY_ALL
+        seconds = max(_LEAST_IMPROVING_SECONDS, passed.seconds) if is_slight else math.inf
+        with contextlib.suppress(OutOfTime), self._case.lab.budget.at_most(1, seconds):
+            self._consult(self._open(fault), self._of(Turn.OBVIOUS))
 
     def name_culprits(self, first: Fault) -> None:
         """Finds, briefly, whether what is obvious is all that it takes, or else which nodes fail."""
@@ -112,6 +118,8 @@ class Engine:
             self._progress.phase(phase, min(seconds, lab.budget.seconds_left))
 
         announce("Finding the smallest graph that fails", 110)
+        if inquiry.is_cheap_to_repeat:  # first, so that a failure that never comes back is not searched for
+            inquiry.control()
         inquiry.isolate(_REDUCTION_SHARE)
         if inquiry.control().passes_needed is not None:
             announce("Trying settings and rewrites on it", 70)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from npudoctor.core.evidence import Fault
 from npudoctor.core.fault_facts import Control, SizesMatter
-from npudoctor.core.known_errors import names_its_cause
+from npudoctor.core.known_errors import is_about_the_graph
 from npudoctor.core.remedies import Remedies, Rewriting, applied
 from npudoctor.core.run_facts import ReducedOffline, ReductionCutShort
 from npudoctor.core.run_files import RunFiles
@@ -62,9 +62,7 @@ class Inquiry:
 
     def isolate(self, share: float, seconds: float = math.inf) -> None:
         """Finds the cut, once, within that share of the time that is left."""
-        if self._reduction:
-            return
-        if self.fault.trial.seconds <= CHEAP_SECONDS and not self._is_costly and self.control().never_came_back:
+        if self._reduction or (self._control and self._control.never_came_back):
             return
         evidence = self.case.evidence
         with self._best_so_far(), self.case.lab.budget.at_most(share, seconds):
@@ -107,6 +105,10 @@ class Inquiry:
         return cut if replaced else None
 
     @property
+    def is_cheap_to_repeat(self) -> bool:
+        return self.fault.trial.seconds <= CHEAP_SECONDS and not self._is_costly
+
+    @property
     def _is_costly(self) -> bool:
         """Whether each repeat of the failure costs a long wait, or the device a reset."""
         failure = self.fault.trial
@@ -116,13 +118,14 @@ class Inquiry:
         self._control = control
         self.case.evidence.add(control)
         if control.is_flaky:
+            self.case.lab.forget()
             self.oracle = self.oracle.for_flaky_failure()
         return control
 
     def _measure_control(self) -> Control:
         """A device's word is always tested. A compiler or a provider that says what it refuses is believed."""
         is_offline = not self.fault.setup.target.uses_hardware and self.fault.trial.stage in ("read", "compile")
-        if self.fault.trial.kind == DECLINED or (is_offline and names_its_cause(self.fault)):
+        if self.fault.trial.kind == DECLINED or (is_offline and is_about_the_graph(self.fault, self.part.graph.model)):
             return Control(self.fault, 0, 0)
         return self._repeated()
 

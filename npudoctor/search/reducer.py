@@ -1,13 +1,13 @@
 """Takes a failing graph down to a few nodes that fail in the same way."""
 
 import contextlib
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import onnx_ir as ir
 
+from npudoctor.core.known_errors import named_nodes
 from npudoctor.core.records import Threshold
 from npudoctor.graph import bodies, resize
 from npudoctor.graph.cutter import Cut, Cutter
@@ -58,7 +58,7 @@ class Reducer:
             self.minimize()
         while self._adopt_any(bodies.thinned(self.result.graph.model)):
             continue
-        self._confirm()
+        self._confirm(1)
         if self.result.flaky and self.result.failures and self.oracle.attempts == 1:  # some cuts passed by luck
             self.oracle = self.oracle.for_flaky_failure()
             self.minimize()
@@ -79,8 +79,7 @@ class Reducer:
             self._shrink(dimension)
         if self.result.thresholds:
             self.minimize()
-        if self.result.graph.key != before.key:
-            self._confirm()
+        self._confirm(_CONFIRMATIONS)
         if shrinks:
             self._find_passing()
 
@@ -117,16 +116,15 @@ class Reducer:
 
     def _suspects(self, cutter: Cutter) -> list[int]:
         """The nodes that the failure's own message names, and the first of each kind whose shape follows the data."""
-        quoted = set(re.findall(r"""(?<=['" ])[^'"\s<>]+(?=['">])""", " ".join(self.oracle.failure.lines)))
-        named = [n for n in cutter.nodes if quoted & {n.name, *(value.name for value in n.outputs)}][:_MOST_SUSPECTS]
+        named = named_nodes(self.oracle.failure, cutter.model)[:_MOST_SUSPECTS]
         shifting = {node.op_type: node for node in reversed(data_dependent_nodes(cutter.model))}
         return [cutter.nodes.index(node) for node in (*named, *list(shifting.values())[:_MOST_SUSPECTS])]
 
-    def _confirm(self) -> None:
+    def _confirm(self, runs: int) -> None:
         """Quick trials cut corners. If one misled the search, this goes back to the last graph that does fail."""
         while True:
             graph = self.result.graph
-            failed = list(map(self.oracle.matches, self.oracle.repeat(graph, _CONFIRMATIONS)))
+            failed = list(map(self.oracle.matches, self.oracle.repeat(graph, runs)))
             if not all(failed):
                 failed = list(map(self.oracle.matches, self.oracle.repeat(graph, _CONFIRMATIONS + FLAKY_ATTEMPTS)))
             self.result = replace(self.result, runs=len(failed), failures=sum(failed))

@@ -55,7 +55,9 @@ def risky(now: Situation) -> Steps[None]:
 
 def pairs(now: Situation) -> Steps[None]:
     """Pairs of the settings that were tried alone, if the error is one that settings could bear on."""
-    if not now.goal.is_thorough or now.evidence.of(ReferenceFails) or is_about_the_graph(now.fault):
+    if not now.goal.is_thorough or now.evidence.of(ReferenceFails) or now.fault.trial.stage == "read":
+        return
+    if is_about_the_graph(now.fault, now.part.graph.model):
         return
     latest = {entry.remedies[0].name: entry for entry in now.tried if len(entry.remedies) == 1}
     usable = [entry for entry in latest.values() if entry.result != "unavailable" and _can_pair(entry.remedies[0])]

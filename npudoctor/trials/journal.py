@@ -49,11 +49,11 @@ class Journal:
         unfinished.replace(self._path)
 
     def started(self, key: str, trial: Trial, durably: bool) -> None:
-        self._append(_Entry("start", key, _without_secrets(trial)), durably)
+        self._append(_Entry("start", key, without_secret_settings(trial)), durably)
 
     def ended(self, key: str, trial: Trial) -> None:
         self.finished[key] = trial
-        self._append(_Entry("end", key, _without_secrets(trial)))
+        self._append(_Entry("end", key, without_secret_settings(trial)))
 
     def dropped(self, key: str) -> None:
         self._append(_Entry("dropped", key))
@@ -89,7 +89,7 @@ class Journal:
                 (self._path.parent / log_path(entry.trial.id)).unlink(missing_ok=True)
 
 
-def _without_secrets(trial: Trial) -> Trial:
+def without_secret_settings(trial: Trial) -> Trial:
     hidden = dict.fromkeys(secret_settings(trial.settings), MARK)
     return msgspec.structs.replace(trial, settings=trial.settings | hidden)
 

@@ -29,6 +29,7 @@ from npudoctor.supervisor.dumps import Dump
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.supervisor.scratch import Scratch
 from npudoctor.trials.budget import Budget, OutOfTime
+from npudoctor.trials.cache import TrialCache
 from npudoctor.trials.device_guard import DeviceGuard
 from npudoctor.trials.exchange import Exchange
 from npudoctor.trials.journal import Journal, log_path
@@ -48,6 +49,7 @@ class Lab:
         self._runner = Runner(out, scratch, self._scheduler, options, progress)
         self._guard = DeviceGuard(options.max_resets, progress, self._run_control)
         self._journal: Journal | None = None
+        self._cache: TrialCache | None = None
         self._trials: dict[int, Trial] = {}
         self._remembered: dict[str, Trial] = {}
         self._crashes: dict[str, tuple[Order, Trial]] = {}  # the quickest of each signature
@@ -69,6 +71,15 @@ class Lab:
         if earlier := [*journal.finished.values(), *journal.suspects.values()]:
             self._first_id, self._ids = iter([]), itertools.count(max(trial.id for trial in earlier) + 1)
 
+    def remember(self, cache: TrialCache) -> None:
+        """Takes results from that cache from here on, and adds to it."""
+        self._cache = cache
+
+    def forget(self) -> None:
+        """Keeps nothing of this run for the next, whose trials may end otherwise."""
+        if self._cache:
+            self._cache.forget()
+
     def prepare(self, setup: Setup) -> None:
         """Starts a probe ahead of need."""
         self._runner.prepare(setup)
@@ -78,6 +89,8 @@ class Lab:
         if trial := self._remembered.get(self._key(order)):
             self._note_crash(order, trial)
             return Ran(trial)
+        if self._cache and (found := self._cache.recall(order, self._key(order))):
+            return self._adopt(order, *found)
         if self.budget.seconds_left <= 0:
             raise OutOfTime
         with self._cancellable(cancel or threading.Event()) as cancel:
@@ -108,6 +121,7 @@ class Lab:
         self._note_crash(order, trial)
         if self._journal:
             self._journal.ended(self._key(order), trial)
+        self._keep(order, Ran(trial))
 
     def dumps(self) -> list[Dump]:
         """Runs the quickest crash of each signature again under a debugger, and waits for all dumps."""
@@ -130,6 +144,8 @@ class Lab:
         self.interrupt()
         self._runner.close()
         self._scheduler.close()
+        if self._cache:
+            self._cache.trim()
 
     def _key(self, order: Order) -> str:
         """Equal only for trials that nothing known could make end differently."""
@@ -174,7 +190,26 @@ class Lab:
         else:
             self._trials[trial.id] = trial
             self._drop(order)
+            if not order.original:  # otherwise it has yet to be judged
+                self._keep(order, Ran(trial, outputs))
         return Ran(trial, outputs)
+
+    def _keep(self, order: Order, ran: Ran) -> None:
+        if self._cache:
+            self._cache.keep(order, self._key(order), ran, self._out / log_path(ran.trial.id))
+
+    def _adopt(self, order: Order, earlier: Ran, log: str) -> Ran:
+        """Lists a trial of an earlier run among those of this one."""
+        record = self._new_record(order)
+        own = {name: getattr(record, name) for name in ("id", "started", "purpose", "settings", "log")}
+        self._trials[record.id] = trial = msgspec.structs.replace(earlier.trial, remembered=True, **own)
+        (self._out / log_path(trial.id)).parent.mkdir(exist_ok=True)
+        (self._out / log_path(trial.id)).write_text(log, encoding="utf-8")
+        if earlier.outputs is None:
+            self.settle(order, trial)
+        else:
+            self._drop(order)
+        return Ran(trial, earlier.outputs)
 
     def _new_record(self, order: Order) -> Trial:
         """What the journal says of a trial until it ends."""
