@@ -18,6 +18,7 @@ from npudoctor.supervisor.outcome import Outcome
 
 Tap = Callable[[Editor, ir.Value], ir.Value]
 _MOST_LAYERS, _SAMPLES = 300, 512
+_WITH_RANGES = (*FLOAT_TYPES, ir.DataType.INT64, ir.DataType.INT32)
 _BROKEN = 10.0  # the error given to a layer that is missing or not finite
 
 
@@ -60,22 +61,31 @@ def recorded_values(
 
 
 def value_ranges(referee: Referee, graph: GraphFile, feeds: Sequence[Feed]) -> dict[str, tuple[float, float]]:
-    """Returns the least and the greatest number of each float input and result. It is empty if none can be had."""
+    """Returns the least and the greatest number of each input and result, but for those that ever hold NaN.
+
+    It is empty if none can be had.
+    """
     if graph.format is not ONNX:
         return {}
     taps: list[Tap] = [
         lambda editor, value: editor.op("ReduceMin", as_fp32(editor, value), keepdims=0),
         lambda editor, value: editor.op("ReduceMax", as_fp32(editor, value), keepdims=0),
+        lambda editor, value: editor.op("ReduceL1", as_fp32(editor, value), keepdims=0),  # those two may skip a NaN
     ]
-    runs = read_taps(referee, graph, feeds, float_results(graph.model), taps, "Recording ranges on the CPU")
+    results = (value for node in graph.model.graph for value in node.outputs if isinstance(value.type, ir.TensorType))
+    names = [value.name for value in results if value.name and value.dtype in _WITH_RANGES]
+    runs = read_taps(referee, graph, feeds, names, taps, "Recording ranges on the CPU")
     ranges: dict[str, tuple[float, float]] = {}
+    with_nan = set()
     for feed, run in zip(feeds, runs, strict=False):
-        inputs = {name: [x.min(), x.max()] for name, x in feed.items() if x.dtype.kind == "f" and x.size}
-        for name, (least, greatest) in (inputs | run).items():
-            if least <= greatest:  # neither empty nor NaN
+        inputs = {name: [x.min(), x.max(), x.max()] for name, x in feed.items() if x.dtype.kind in "fi" and x.size}
+        for name, (least, greatest, total) in (inputs | run).items():
+            if np.isnan(total):
+                with_nan.add(name)
+            elif least <= greatest:  # or it is empty
                 low, high = ranges.get(name, (math.inf, -math.inf))
                 ranges[name] = min(low, float(least)), max(high, float(greatest))
-    return ranges
+    return {name: ends for name, ends in ranges.items() if name not in with_nan}
 
 
 def error_by_layer(

@@ -69,6 +69,13 @@ def test_recorded_values_and_ranges(tmp_path):
     assert ranges["x"] == (fed.min(), fed.max()) and ranges["b"] == (-abs(fed).max(), -abs(fed).min())
 
 
+def test_integers_have_ranges_and_a_value_that_ever_holds_nan_has_none(tmp_path):
+    text = "g (float[2] x, int64[2] i) => (float[2] y, int64[2] j) { y = Sqrt(x)  j = Neg(i) }"
+    feeds = [{"x": np.array([4, last], np.float32), "i": np.array([3, 7])} for last in (1, -1)]
+    bench = Bench(tmp_path, parsed(text), feeds=feeds)
+    assert value_ranges(bench.referee, bench.graph, feeds) == {"x": (-1, 4), "i": (3, 7), "j": (-7, -3)}
+
+
 def test_the_error_begins_at_the_layer_that_is_wrong(tmp_path):
     bench = Bench(tmp_path, parsed(STEPS))
 
