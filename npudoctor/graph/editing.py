@@ -1,14 +1,14 @@
 """Adds nodes to a model, with unique names and spelled as its operator set wants them."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from npudoctor.graph.arrays import Array
-from npudoctor.graph.queries import all_graphs, opset, values_of
+from npudoctor.graph.queries import all_graphs, bodies_of, opset, values_of
 
 # The operator set from which these take their axes as an input.
 _AXES_AS_INPUT = {"ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}
@@ -68,6 +68,23 @@ class Editor:
             return self.op("Slice", x, starts=[start], ends=[end], axes=[axis])
         return self.op("Slice", x, self.integers([start]), self.integers([end]), self.integers([axis]))
 
+    @property
+    def main_graph(self) -> ir.Graph:
+        return self._model.graph
+
+    @property
+    def held_nodes(self) -> Sequence[ir.Node]:
+        """The nodes that were made and not yet placed."""
+        return self._nodes
+
+    def version_of(self, domain: str) -> int:
+        """Returns the version of a domain's operators that the model uses, or 0."""
+        return self._model.opset_imports.get(domain, 0) if domain else self.opset
+
+    def held(self) -> list[ir.Value]:
+        """Returns the values that were made and not yet placed."""
+        return [*self._constants, *(value for node in self._nodes for value in node.outputs)]
+
     def insert_after(self, node: ir.Node) -> None:
         """Places what was made so far right after that node, in whichever graph, function or body holds it."""
         assert node.graph is not None
@@ -85,7 +102,8 @@ class Editor:
     def discard(self) -> None:
         """Forgets what was made and not placed, so that it no longer counts as a reader of anything."""
         for node in self._nodes:
-            node.resize_inputs(0)
+            for reader in (node, *(inner for body in bodies_of(node) for inner in body.all_nodes())):
+                reader.resize_inputs(0)
         self._nodes, self._constants = [], []
 
     def new_name(self, what: str) -> str:

@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from npudoctor.graph.arrays import Array
-from npudoctor.graph.queries import Dim, bodies_of, constant_of, dims
+from npudoctor.graph.queries import Dim, bodies_of, constant_of, dims, is_static, opset, optional_inputs
 
 _MOST_NUMBERS = 2**20
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "RandomNormalLike", "RandomUniformLike")
@@ -20,8 +20,9 @@ _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "RandomNormalLike", "RandomUni
 class Foresight:
     """Computes small values with ONNX's reference operators, and remembers them."""
 
-    def __init__(self, opset: int) -> None:
-        self._opset = opset
+    def __init__(self, model: ir.Model) -> None:
+        self._opset = opset(model)
+        self._defaults = set(optional_inputs(model))
         self._values: dict[ir.Value, Array | None] = {}
 
     def of(self, value: ir.Value) -> Array | None:
@@ -35,6 +36,16 @@ class Foresight:
                 waiting.append(needed)
         return self._values[value]
 
+    def weight(self, value: ir.Value) -> Array | None:
+        """Returns the numbers of a weight of any size."""
+        return constant_of(value) if self.is_weight(value) else None
+
+    def is_weight(self, value: ir.Value) -> bool:
+        """An input's default is no weight, as a feed may replace it."""
+        if (node := value.producer()) is not None:
+            return node.op_type == "Constant"
+        return value.const_value is not None and not (value.is_graph_input() and value.name in self._defaults)
+
     def _settle(self, value: ir.Value) -> ir.Value | None:
         """Records the value, or else returns an input that must be settled first."""
         if value in self._values:
@@ -43,10 +54,10 @@ class Foresight:
         if known_size(value) > _MOST_NUMBERS:
             self._values[value] = None
         elif node is None or node.op_type == "Constant":
-            self._values[value] = constant_of(value)
+            self._values[value] = self.weight(value)
         elif node.domain or node.op_type in _RANDOM or bodies_of(node) or not node.inputs:
             self._values[value] = None
-        elif (sizes := _sizes_read_by(node)) is not None:
+        elif (sizes := self._sizes_read_by(node)) is not None:
             self._values[value] = sizes
         else:
             feed = {}
@@ -59,6 +70,22 @@ class Foresight:
                 feed[source.name] = array
             self._values[value] = self._computed(node, value, feed)
         return None
+
+    def _sizes_read_by(self, node: ir.Node) -> Array | None:
+        """What a Shape or Size gives, or a Gather from a Shape, if those sizes are static. Others need not be."""
+        source = node.inputs[0].producer() if node.inputs[0] is not None else None
+        if node.op_type == "Shape":
+            picked = _shape_given_by(node)
+        elif node.op_type == "Size" and node.inputs[0] is not None and is_static(node.inputs[0]):
+            picked = np.array(known_size(node.inputs[0]), np.int64)
+        elif node.op_type == "Gather" and source is not None and source.op_type == "Shape":
+            shape, indices = _shape_given_by(source), self.of(node.inputs[1]) if node.inputs[1] else None
+            if shape is None or indices is None or not all(-len(shape) <= index < len(shape) for index in indices.flat):
+                return None
+            picked = np.asarray(shape[indices])
+        else:
+            return None
+        return picked if picked is not None and (picked >= 0).all() else None
 
     def _computed(self, node: ir.Node, value: ir.Value, feed: dict[str | None, Array]) -> Array | None:
         from onnx.reference import ReferenceEvaluator  # slow to import
@@ -83,21 +110,6 @@ def known_size(value: ir.Value) -> int:
     """Returns how many numbers a value holds, leaving out the sizes that are not known."""
     shape = value.const_value.shape if value.const_value is not None else dims(value) or ()
     return math.prod(size for size in shape if isinstance(size, int))
-
-
-def _sizes_read_by(node: ir.Node) -> Array | None:
-    """What a Shape gives, or a Gather from one, if those sizes are static. The other sizes need not be."""
-    source = node.inputs[0].producer() if node.inputs[0] is not None else None
-    if node.op_type == "Shape":
-        picked = _shape_given_by(node)
-    elif node.op_type == "Gather" and source is not None and source.op_type == "Shape":
-        shape, indices = _shape_given_by(source), constant_of(node.inputs[1])
-        if shape is None or indices is None or not all(-len(shape) <= index < len(shape) for index in indices.flat):
-            return None
-        picked = np.asarray(shape[indices])
-    else:
-        return None
-    return picked if picked is not None and (picked >= 0).all() else None
 
 
 def _shape_given_by(node: ir.Node) -> Array | None:

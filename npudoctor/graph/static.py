@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from npudoctor.graph.foresight import Foresight, known_size
 from npudoctor.graph.formats import ONNX, format_of
 from npudoctor.graph.parts import FIRST_IR_WITH_PLAIN_WEIGHTS
-from npudoctor.graph.queries import bodies_of, dims, fed_inputs, infer_types, is_static, opset, reads
+from npudoctor.graph.queries import bodies_of, dims, fed_inputs, infer_types, is_static, opset, optional_inputs, reads
 
 READS_ONLY_SHAPE = ("Shape", "Size")
 RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
@@ -31,6 +31,7 @@ _QUANTIZATION = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 _MOST_INDICES_FOLDED = 2**18
 _MOST_FLOATS_FOLDED = 2**12
+_SPLIT_COUNTS_ITS_OUTPUTS = 18
 
 logging.getLogger("onnxscript").addHandler(logging.NullHandler())  # it warns of each node that it leaves alone
 
@@ -38,26 +39,44 @@ logging.getLogger("onnxscript").addHandler(logging.NullHandler())  # it warns of
 def fold_shapes(model: ir.Model) -> None:
     """Replaces, in place, the shape arithmetic that static inputs make constant with its results.
 
-    Nodes that turn out to do nothing go too. The others keep their names, and weights stay as they are.
+    Nodes that turn out to do nothing go too. The others keep their names, and weights and defaults stay as they are.
     """
     if format_of(model) is not ONNX:
         return
     from onnx_ir.passes import common  # these take a second to import
     from onnxscript import optimizer
 
-    model.ir_version = max(model.ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS)
-    common.RemoveInitializersFromInputsPass()(model)
+    if model.ir_version < FIRST_IR_WITH_PLAIN_WEIGHTS:
+        model.ir_version = FIRST_IR_WITH_PLAIN_WEIGHTS
+        common.RemoveInitializersFromInputsPass()(model)
     _forget_symbols(model)
-    while True:
-        # Sizes that do not suit the graph stop the optimizer. A trial then says what is wrong with them.
-        with np.errstate(all="ignore"), contextlib.suppress(RuntimeError):
-            optimizer.fold_constants(
-                model, onnx_shape_inference=True, should_fold=_is_small, output_size_limit=_MOST_INDICES_FOLDED
-            )
-        common.RemoveUnusedNodesPass()(model)
-        if not (_fold_splits(model) or _infers_more(model)):
-            break
+    with optimizing(model):
+        while True:
+            # Sizes that do not suit the graph stop the optimizer. A trial then says what is wrong with them.
+            with contextlib.suppress(RuntimeError):
+                optimizer.fold_constants(
+                    model, onnx_shape_inference=True, should_fold=_is_small, output_size_limit=_MOST_INDICES_FOLDED
+                )
+            common.RemoveUnusedNodesPass()(model)
+            if not (_fold_splits(model) or _infers_more(model)):
+                break
+
+
+@contextlib.contextmanager
+def optimizing(model: ir.Model) -> Iterator[None]:
+    """Hides the inputs' defaults from onnxscript, which would take them for constants, and tidies up after it."""
+    defaults = {}
+    for name in optional_inputs(model):
+        value = model.graph.initializers.pop(name)
+        defaults[value], value.const_value = value.const_value, None
+    with np.errstate(all="ignore"):
+        yield
+    for value, tensor in defaults.items():
+        value.const_value = tensor
+        model.graph.register_initializer(value)
     for node in model.graph.all_nodes():
+        if node.op_type == "Split" and opset(model) < _SPLIT_COUNTS_ITS_OUTPUTS:
+            node.attributes.pop("num_outputs", None)  # it writes that in any operator set, where parts are equal
         for value in (*filter(None, node.inputs), *node.outputs):
             value.metadata_props.pop("pkg.onnxscript.optimizer.folded_from", None)
 
@@ -118,7 +137,7 @@ def _is_small(node: ir.Node) -> bool:
 
 def _fold_splits(model: ir.Model) -> bool:
     """Folds each Split of a constant, which the optimizer leaves for its several outputs. Says whether any was."""
-    splits, foresight = [node for node in model.graph if node.op_type == "Split"], Foresight(opset(model))
+    splits, foresight = [node for node in model.graph if node.op_type == "Split"], Foresight(model)
     for node in filter(_is_small, splits):
         pieces = [ir.tensor(piece) for piece in map(foresight.of, node.outputs) if piece is not None]
         if len(pieces) == len(node.outputs):

@@ -11,20 +11,10 @@ from onnx import helper, numpy_helper
 from support import randoms
 
 from npudoctor.graph.queries import infer_types
-from npudoctor.graph.rewrites import (
-    activations,
-    arithmetic,
-    indexing,
-    products,
-    quantized,
-    ranks,
-    reductions,
-    redundant,
-    scatters,
-    windows,
-)
+from npudoctor.graph.rewrites import reductions
 
 OPSETS = (11, 13, 17, 18, 21)
+NEWEST = onnx.defs.onnx_opset_version()
 FLOATS = (np.float32, np.float16)
 PLACES = ("main graph", "function", "If", "Loop", "Scan")
 
@@ -54,10 +44,12 @@ class Sketch:
 
     def __init__(self, draw, op_type):
         self.draw, self.op_type = draw, op_type
-        self.opset = self.pick(*(version for version in OPSETS if onnx.defs.has(op_type, version)))
+        self.opset = self.pick(*([version for version in OPSETS if onnx.defs.has(op_type, version)] or [NEWEST]))
         self.dtype = self.pick(*FLOATS)
         self.nodes, self.feed, self.declared, self.weights = [], {}, [], []
         self.runs_in_a_body = True
+        self.oracle, self.has_a_reference = "onnxruntime", True
+        self.settings = []  # inputs that are parameters, and so keep their values
 
     def pick(self, *choices):
         return self.draw(st.sampled_from(choices))
@@ -158,17 +150,16 @@ def reduction(s):
     elif s.op_type.startswith("Global"):
         s.op(x)
     else:
-        axis = s.pick(-1, 1, -2, 2)
-        count = s.pick(1, 2) if s.op_type == "LayerNormalization" else 0
-        s.op(x, *(s.operand(shape[axis:]) for _ in range(count)), axis=axis)
+        s.op(x, axis=s.pick(-1, 1, -2, 2))
 
 
 def activation(s):
+    s.dtype = np.float32 if s.op_type == "Celu" else s.dtype
     x = s.input([2, 9], dynamic=s.pick(False, True))
     if s.op_type in ("Softplus", "Tanh") and s.pick(True, False):
         s.add("Tanh", s.add("Softplus", x))
     else:
-        s.op(x)
+        s.op(x, **({"alpha": s.pick(0.5, 2.0)} if s.op_type in ("Elu", "Selu", "Celu") and s.pick(True, False) else {}))
 
 
 def calculation(s):
@@ -176,6 +167,8 @@ def calculation(s):
     shape = s.pick([1, 1, 1], [], [4], [1, 1, 1, 1])
     if s.op_type == "Pow":
         s.op(x, s.weight(np.full(shape, s.pick(2, 3, 0.5, -0.5)), s.dtype))
+    elif s.op_type == "Div":
+        s.op(s.input([2, 3, 4]), x)
     else:
         s.op(x, s.operand(shape))
 
@@ -206,10 +199,16 @@ def rearrangement(s):
 def scatter(s):
     shape = s.some(2, 5, 3)
     s.opset, s.dtype = s.pick(17, 18), np.float32
-    depth, reduction = s.pick(1, 2, 3), s.pick("add", "none")
+    depth, reduction = s.pick(1, 2, 3), s.pick("add", "none", "add", "max", "mul", "mean")
+    s.opset = {"max": 18, "mean": NEWEST}.get(reduction, s.opset)
+    if s.op_type == "ScatterElements":
+        s.opset, s.dtype = NEWEST, s.pick(np.float32, np.int32)
+        indices = s.fed(np.array(s.some(-2, 1, 4)).reshape(4, 1, 1))
+        return s.op(s.input(shape), indices, s.fed(-s.numbers([4, 1, 1])), reduction="mean")
     rows = s.draw(st.lists(st.integers(0, int(np.prod(shape[:depth])) - 1), min_size=1, unique=reduction == "none"))
     indices = np.stack(np.unravel_index(rows, shape[:depth]), -1) - s.pick(0, np.array(shape[:depth]))
-    s.op(s.input(shape), s.pick(s.weight, s.fed)(indices), s.operand([len(rows), *shape[depth:]]), reduction=reduction)
+    places = s.pick(s.weight, s.fed)(indices)
+    return s.op(s.input(shape), places, s.operand([len(rows), *shape[depth:]]), reduction=reduction)
 
 
 def product(s):
@@ -226,13 +225,16 @@ def product(s):
     else:
         flip_a, flip_b = s.pick(1, 0), s.pick(1, 0)
         a, b = s.input([rows, inner][:: 1 - 2 * flip_a]), s.operand([inner, columns][:: 1 - 2 * flip_b])
-        s.op(a, b, s.operand([columns]), transA=flip_a, transB=flip_b, alpha=s.pick(1.0, 0.5), beta=s.pick(1.0, 2.0))
+        s.op(
+            a, b, s.operand([columns]), transA=flip_a, transB=flip_b, alpha=s.pick(1.0, 0.5), beta=s.pick(1.0, 2.0, 0.0)
+        )
 
 
 def window(s):
     count = s.pick(2, 1)
     kernel, sizes = s.some(2, 3, count), s.some(5, 9, count)
     options = {"strides": [s.pick(2, 3, 1) for _ in kernel]}
+    s.has_a_reference = s.op_type != "MaxPool" and max(options["strides"]) < 3  # it mistakes the pads
     if s.op_type.startswith("Conv") or s.pick(True, False):
         options["auto_pad"] = s.pick("SAME_UPPER", "SAME_LOWER", "VALID")
     else:
@@ -241,8 +243,6 @@ def window(s):
         s.runs_in_a_body = not any(options["pads"]) and max(options["strides"]) < 3  # ONNX may infer a window too many
     if s.op_type == "AveragePool":
         options["count_include_pad"] = s.pick(1, 0)
-        if options["count_include_pad"] and "ceil_mode" in options:
-            s.opset = 21  # before 19, ONNX Runtime counts what overhangs the pads, and ONNX's reference does not
     if s.op_type.startswith("Conv"):
         s.dtype = np.uint8 if s.op_type == "ConvInteger" else s.dtype
         s.op(s.input([1, 2, *sizes]), s.weight(s.numbers([3, 2, *kernel])), **options)
@@ -252,8 +252,10 @@ def window(s):
 
 def nothing(s):
     if s.op_type == "If":
+        s.has_a_reference = False  # the weights of its branches cannot be fed in FP64
         return _constant_if(s)
     rounds = s.op_type in ("Floor", "Ceil", "Round")
+    s.has_a_reference = not rounds
     x = s.input([2, 3], np.int64 if rounds else None)
     arguments = {
         "CastLike": lambda: s.op(x, s.weight(0, s.dtype)),
@@ -354,17 +356,3 @@ def high_rank(s):
     y = arguments.get(s.op_type, lambda: s.op(x, s.operand(other)) if is_binary else s.op(x))()
     if s.pick(False, True):
         s.add("Reshape", y, s.integers([-1]))
-
-
-DRAWN_FOR = {
-    reductions.family: reduction,
-    activations.family: activation,
-    arithmetic.family: calculation,
-    indexing.family: rearrangement,
-    scatters.family: scatter,
-    products.family: product,
-    windows.family: window,
-    redundant.family: nothing,
-    quantized.family: quantization,
-    ranks.family: high_rank,
-}

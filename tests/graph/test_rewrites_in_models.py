@@ -6,14 +6,14 @@ import onnx_ir as ir
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from onnx.reference import ReferenceEvaluator
+from rewrite_edges import every_value
 from rewrite_sketches import seeded, unoptimized
 from support import SHARED, model_from, needs_shared, randoms
 
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.queries import copy_of, dims, fed_inputs, infer_types, operators, set_input_shapes
 from npudoctor.graph.rewrites import candidates, rewritten
-from npudoctor.graph.rewrites.choosing import GENERAL, PARTICULAR
+from npudoctor.graph.rewrites.choosing import BY_DEFINITION, GENERAL, PARTICULAR
 from npudoctor.graph.rewrites.overflow import RESCALED
 
 DUAL = "ReduceMax as Neg(ReduceMin(Neg(x)))"
@@ -26,7 +26,10 @@ def parsed(text, opset=17, **weights):
 
 
 def named(description):
-    rewrites = (rewrite for family in (*PARTICULAR, *GENERAL) for rewrite in family.rewrites_of(description.split()[0]))
+    op_type = description.split()[0].rstrip(",")
+    rewrites = (
+        rewrite for family in (*PARTICULAR, *BY_DEFINITION, *GENERAL) for rewrite in family.rewrites_of(op_type)
+    )
     [found] = (rewrite for rewrite in rewrites if rewrite.description == description)
     return found
 
@@ -107,8 +110,8 @@ def test_each_call_of_a_function_is_respelled_for_its_own_attributes_and_shapes(
         other (a) => (b) { b = Abs(a) }""")
     before, x = as_bytes(model), randoms(2, 4)
     assert not rewritten(named("ReduceMean as GlobalAveragePool"), model) and as_bytes(model) == before
-    assert len(rewritten(named("ReduceMean as ReduceSum times 1/n"), model)) == 2
-    assert operators(model) == {"ReduceSum", "Mul", "other", "Abs"}
+    assert len(rewritten(named("ReduceMean as a MatMul"), model)) == 2
+    assert operators(model) == {"MatMul", "Div", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "other", "Abs"}
     rows, columns, _ = unoptimized(model, {"x": x})
     np.testing.assert_allclose(rows, x.mean(1, keepdims=True), rtol=1e-5)
     np.testing.assert_allclose(columns, x.mean(0, keepdims=True), rtol=1e-5)
@@ -145,13 +148,6 @@ def test_no_value_of_a_high_rank_is_left_between_two_reshapes():
     )
     assert rewritten(named("Transpose at a lower rank"), model) and rewritten(named("Relu at a lower rank"), model)
     assert max(len(dims(node.outputs[0])) for node in model.graph) == 5
-
-
-def every_value(model, feed):
-    """By ONNX's reference operators, which round to FP16 after each node as a device does."""
-    with np.errstate(all="ignore"):
-        values = ReferenceEvaluator(ir.to_proto(model)).run(None, feed, intermediate=True)
-    return {name: array for name, array in values.items() if name}
 
 
 def test_mish_through_sigmoid_is_right_for_every_number_of_fp16():
@@ -210,7 +206,7 @@ def test_the_editor_spells_nodes_for_the_opset_under_new_names(opset):
 @pytest.mark.parametrize(
     ("file", "cure", "gone"),
     [
-        ("cases/three-faults", "ScatterND as the data plus a one-hot MatMul of the updates", "ScatterND"),
+        ("cases/three-faults", "ScatterND as the data plus Gathers of the updates", "ScatterND"),
         ("cases/reverse-slice", "Slice as a Gather of the same indices", "Slice"),
         ("cases/verdicts/avgpool-ceil", "AveragePool with explicit pads in place of ceil_mode", None),
         ("cases/verdicts/fused-transpose-wrong", "Transpose dropped, as it changes nothing", "Transpose"),
@@ -222,6 +218,13 @@ def test_the_editor_spells_nodes_for_the_opset_under_new_names(opset):
         ("cases/webgpu/maxpool-ceil", "MaxPool with explicit pads in place of ceil_mode", None),
         ("cases/webgpu/pow-exponent", "Pow with a scalar exponent", None),
         ("cases/webgpu/reducemean-fp16", "ReduceMean as one ReduceMean for each axis", None),
+        ("cases/field/panorama-wrap", "Pad as Slices and a Concat", "Pad"),
+        ("cases/field/warp-opset20", "GridSample as opset 19 spells it, with the graph in that opset", None),
+        ("cases/field/warp-opset20", "GridSample as a weighted sum of Gathers", "GridSample"),
+        ("cases/field/antialias", "Resize as Gathers along each axis", "Resize"),
+        ("cases/field/zero-pad-pool", "A barrier between Pad and MaxPool", None),
+        ("cases/field/tied-weights", "A barrier between DequantizeLinear and MatMul", None),
+        ("cases/truth/map-norm", "LayerNormalization by its formula", "LayerNormalization"),
         ("nets/kaya-b3c64nbt.fp32", "Softplus, with any Tanh after it, through Sigmoid", "Softplus"),
     ],
 )

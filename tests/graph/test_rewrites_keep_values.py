@@ -1,15 +1,39 @@
-"""Every rewrite keeps a model's results, across data types, opsets and axes, and in functions and bodies."""
+"""Every rewrite keeps a model's results: across types, opsets and axes, in functions and bodies, and at the edges."""
 
 import numpy as np
 import pytest
+import rewrite_edges
+import rewrite_sketches as particular
+import rewrite_sketches_general as broad
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from rewrite_sketches import DRAWN_FOR, PLACES, Sketch, product, rearrangement, reduction, seeded, unoptimized, window
+from rewrite_sketches import PLACES, Sketch, product, rearrangement, reduction, seeded, unoptimized, window
 
 from npudoctor.graph.queries import all_nodes, copy_of, operators, opset
-from npudoctor.graph.rewrites import candidates, general, rewritten, whole
-from npudoctor.graph.rewrites.choosing import PARTICULAR
+from npudoctor.graph.rewrites import candidates, choosing, expansions, general, rewritten, whole
 from npudoctor.graph.rewrites.replacing import is_needed
+from npudoctor.graph.validity import checker_complaint
+
+NEWEST_IN_ONNXRUNTIME = 23
+DRAWN_FOR = {
+    choosing.reductions.family: particular.reduction,
+    choosing.activations.family: particular.activation,
+    choosing.arithmetic.family: particular.calculation,
+    choosing.indexing.family: particular.rearrangement,
+    choosing.scatters.family: particular.scatter,
+    choosing.products.family: particular.product,
+    choosing.windows.family: particular.window,
+    choosing.redundant.family: particular.nothing,
+    choosing.quantized.family: particular.quantization,
+    choosing.ranks.family: particular.high_rank,
+    choosing.norms.family: broad.norm,
+    choosing.volumes.family: broad.volume,
+    choosing.linear.family: broad.linear,
+    choosing.definitions.family: broad.defined,
+    choosing.sampling.family: broad.sampled,
+    choosing.unrolling.family: broad.repeated,
+    choosing.recurrent.family: broad.recurrence,
+}
 
 
 def rounding_as_identity(model):
@@ -25,27 +49,35 @@ def ends_of(model):
     return [(value.name, value.dtype) for value in (*model.graph.inputs, *model.graph.outputs)]
 
 
-def check(rewrite, sketch, place, ranges=None):
+def check(rewrite, sketch, place):
     """Discards the example unless the rewrite fits it, and returns the rewritten model."""
+    is_known = sketch.oracle == "onnxruntime" and sketch.opset <= NEWEST_IN_ONNXRUNTIME
+    if rewrite.needs_ranges or (place in ("Loop", "Scan") and not is_known):  # the reference stacks their rows wrongly
+        place = "main graph"
     original = sketch.model(place)
-    model = copy_of(original)
-    assume(rewritten(rewrite, model, ranges=ranges or {}))
+    model, valid = copy_of(original), rounding_as_identity(original)
+    assume(rewritten(rewrite, model, ranges=rewrite_edges.ranges(valid, sketch.feed) if rewrite.needs_ranges else {}))
     assert ends_of(model) == ends_of(original)
     assert all(any(map(is_needed, node.outputs)) for node in all_nodes(model))
-    expected = unoptimized(rounding_as_identity(original), sketch.feed)
+    assert checker_complaint(valid) or not checker_complaint(model)
+    expected = (unoptimized if is_known else rewrite_edges.by_reference)(valid, sketch.feed)
+    run = unoptimized if sketch.opset <= NEWEST_IN_ONNXRUNTIME else rewrite_edges.by_reference
     tolerance = 1e-2 if sketch.dtype == np.float16 or not rewrite.exact else 1e-5
-    for result, wanted in zip(unoptimized(model, sketch.feed), expected, strict=True):
-        scale = max(1, np.abs(wanted.astype(float)).max(initial=0))
+    for result, wanted in zip(run(model, sketch.feed), expected, strict=True):
+        scale = max(1, np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=0))
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
         np.testing.assert_allclose(result.astype(float), wanted.astype(float), rtol=0, atol=tolerance * scale)
+    if rewrite.exact and sketch.has_a_reference:
+        rewrite_edges.check(rewrite, sketch)
     return model
 
 
 def each_particular_rewrite():
-    for family in PARTICULAR:
-        for op_type in dict.fromkeys(rewrite.op_type for rewrite in family.rewrites):
+    for family in (*choosing.PARTICULAR, *choosing.BY_DEFINITION):
+        for op_type in dict.fromkeys(rewrite.op_type for rewrite in family.rewrites if family is not expansions.family):
             for rewrite in family.rewrites_of(op_type):
-                yield pytest.param(rewrite, DRAWN_FOR[family], id=rewrite.description)
+                if "divided by" not in rewrite.description:  # the oracles disagree, so those have a test of their own
+                    yield pytest.param(rewrite, DRAWN_FOR[family], id=rewrite.description)
 
 
 def drawn(data, draw_model, op_type):
@@ -69,6 +101,11 @@ def of_a_shape(s):
     s.op(s.add("Range", s.integers(0), s.add("Gather", s.add("Shape", s.input([2, 5])), s.integers(1)), s.integers(1)))
 
 
+def of_bytes(s):
+    s.opset, s.oracle = 18, "reference"
+    s.op(s.input([4], np.int8), s.input([4], np.int8))
+
+
 def of_integers(s):
     s.op(s.input([4], np.int64), s.integers(7))
 
@@ -86,6 +123,7 @@ def of_integers(s):
         ("ScatterElements with its default attributes spelled out", rearrangement),
         ("Mod in int32", of_integers),
         ("Equal in int32", of_integers),
+        ("Greater on its narrow integers as int32", of_bytes),
     ],
 )
 @seeded
@@ -93,8 +131,41 @@ def of_integers(s):
 def test_a_general_rewrite_keeps_the_results(description, draw_model, data, place):
     op_type = description.split()[0]
     [rewrite] = (rewrite for rewrite in general.family.rewrites_of(op_type) if rewrite.description == description)
-    ranges = dict.fromkeys(("x0", "v0_0"), (0, 120))
-    check(rewrite, drawn(data, draw_model, op_type), "main graph" if rewrite.needs_ranges else place, ranges)
+    check(rewrite, drawn(data, draw_model, op_type), place)
+
+
+@pytest.mark.parametrize("op_type", broad.WITH_BODIES)
+@seeded
+@given(st.data(), st.sampled_from(PLACES))
+def test_a_function_body_keeps_the_results(op_type, data, place):
+    [rewrite] = expansions.family.rewrites_of(op_type)
+    assert op_type not in operators(check(rewrite, drawn(data, broad.with_a_body, op_type), place))
+
+
+@pytest.mark.parametrize("op_type", ["GridSample", "DFT", "Split", "Pad", "ReduceMax", "ReduceL2"])
+@seeded
+@given(st.data(), st.sampled_from(PLACES))
+def test_an_older_spelling_keeps_the_results(op_type, data, place):
+    sketch = drawn(data, broad.newly_spelled, op_type)
+    [rewrite] = (rewrite for rewrite in candidates(sketch.model(place)) if "spells it" in rewrite.description)
+    assert opset(check(rewrite, sketch, place)) < sketch.opset
+
+
+@seeded
+@given(st.data(), st.sampled_from(PLACES))
+def test_a_barrier_keeps_the_results(data, place):
+    sketch = Sketch(data.draw, "Add")
+    sketch.op(sketch.add("Neg", sketch.input([2, 3], dynamic=True)), sketch.operand([3]))
+    [rewrite] = (one for one in candidates(sketch.model()) if one.description == "A barrier between Neg and Add")
+    assert "Max" in operators(check(rewrite, sketch, place))
+
+
+@pytest.mark.parametrize("op_type", ["Loop", "Scan", "SequenceAt", "ConcatFromSequence", "SequenceInsert"])
+@seeded
+@given(st.data(), st.sampled_from(PLACES[:2]))
+def test_no_loop_or_sequence_of_known_length_is_left(op_type, data, place):
+    model = check(whole.UNROLLED, drawn(data, broad.repeated, op_type), place)
+    assert operators(model).isdisjoint(whole.UNROLLED.op_types)
 
 
 @pytest.mark.parametrize("rewrite", whole.REWRITES, ids=lambda rewrite: rewrite.description)

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from types import MappingProxyType
 
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveInitializersFromInputsPass, RemoveUnusedOpsetsPass
 
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.foresight import Foresight
+from npudoctor.graph.parts import FIRST_IR_WITH_PLAIN_WEIGHTS
 from npudoctor.graph.queries import infer_types, label
 from npudoctor.graph.rewrites.functions import adopt, opened, uses
 from npudoctor.graph.rewrites.pattern import nodes_like
@@ -26,6 +28,7 @@ def rewritten(
     `ranges` holds the least and greatest number seen in each value of the main graph, by name. The model's types must
     have been inferred, and are again afterwards. Local functions that use the operator are inlined.
     """
+    lists_its_weights = model.ir_version < FIRST_IR_WITH_PLAIN_WEIGHTS
     if isinstance(rewrite, GraphRewrite):
         replaced = rewrite.edit(model, ranges)
     else:
@@ -34,6 +37,8 @@ def rewritten(
             pattern = opened(pattern)
         replaced = _in_functions_too(rewrite, model, pattern, ranges)
     if replaced:
+        if lists_its_weights and model.ir_version >= FIRST_IR_WITH_PLAIN_WEIGHTS:  # or each would now be a default
+            RemoveInitializersFromInputsPass()(model)
         infer_types(model)
     return replaced
 
@@ -63,9 +68,9 @@ def _in_functions_too(rewrite: NodeRewrite, model: ir.Model, pattern: ir.Model |
 
 def _node_by_node(rewrite: NodeRewrite, model: ir.Model, pattern: ir.Model | None, ranges: Ranges) -> list[str]:
     editor = Editor(model)
-    foresight = Foresight(editor.opset)
+    foresight = Foresight(model)
     replaced = []
-    for node in nodes_like(pattern, model, rewrite.op_type):
+    for node in nodes_like(pattern, model, rewrite.op_type, rewrite.domain):
         if node.graph is None:  # it went with an earlier one
             continue
         editor.prefix = name = label(node)
@@ -73,4 +78,6 @@ def _node_by_node(rewrite: NodeRewrite, model: ir.Model, pattern: ir.Model | Non
         if new_values := replacements(rewrite, site):
             substitute(editor, node, new_values)
             replaced.append(name)
+    if replaced and rewrite.domain:
+        RemoveUnusedOpsetsPass()(model)
     return replaced

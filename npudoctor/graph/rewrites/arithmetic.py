@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from npudoctor.graph.arrays import Array
+from npudoctor.graph.rewrites.formulas import LEAST_IN_FP16
 from npudoctor.graph.rewrites.rewrite import Family
-from npudoctor.graph.rewrites.site import Site, require
+from npudoctor.graph.rewrites.site import Site, meets_a_step, require
 
 family = Family()
 
@@ -41,7 +42,7 @@ def _root(s: Site) -> ir.Value:
     exponent = sole_number(s, 1)
     require(abs(exponent) == 0.5)
     root = s.op("Sqrt", s.x)
-    return root if exponent > 0 else s.op("Reciprocal", root)
+    return root if exponent > 0 else s.op("Reciprocal", s.op("Abs", root))  # the root of -0 is -0
 
 
 @family.respells("Sub", "{op} as a + Neg(b)")
@@ -50,9 +51,13 @@ def _difference(s: Site) -> ir.Value:
     return s.op("Add", s.x, s.op("Neg", s.input(1)))
 
 
-@family.respells("Div", "{op} as a times Reciprocal(b)")
+@family.respells("Div", "{op} as a times Reciprocal(b)", needs_ranges=True)
 def _quotient(s: Site) -> ir.Value:
+    """It rounds twice: 41 times 1/41 is just under 1."""
     s.require_floats()
+    least, greatest = s.extremes(s.input(1))
+    require(least * greatest > 0 and all(LEAST_IN_FP16 <= abs(end) <= 1 / LEAST_IN_FP16 for end in (least, greatest)))
+    require(s.in_main_graph and not meets_a_step(s.y))
     return s.op("Mul", s.x, s.op("Reciprocal", s.input(1)))
 
 

@@ -7,11 +7,16 @@ import onnx_ir as ir
 
 from npudoctor.graph.rewrites.replacing import is_needed
 from npudoctor.graph.rewrites.rewrite import ANY_OPERATOR, Family
-from npudoctor.graph.rewrites.site import DoesNotFit, Site, default_attributes, given, maker, require, schema_of
+from npudoctor.graph.rewrites.site import Site, default_attributes, given, is_a_step, maker, require, schema_of
 
 family = Family()
 
 _SAFE_IN_INT32 = 2**24  # far below the limit, as the ranges come from only a few feeds
+_NARROW = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.BOOL)
+_ONLY_COMPARING = (  # so they cannot overflow
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Max", "Min", "Clip"),
+    *("ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK"),
+)
 _Replacements = dict[ir.Value, ir.Value]
 _Parameter = onnx.defs.OpSchema.FormalParameter
 
@@ -30,8 +35,14 @@ def _in_full_precision(s: Site) -> _Replacements:
 def _narrowed(s: Site) -> _Replacements:
     for value in (*s.inputs, *s.node.outputs):
         if value.dtype == ir.DataType.INT64 and value.name:
-            require(_largest(s, value) <= _SAFE_IN_INT32)
+            require(s.peak(value) <= _SAFE_IN_INT32)
     return _retyped(s, ir.DataType.INT64, ir.DataType.INT32)
+
+
+@family.respells(_ONLY_COMPARING, "{op} on its narrow integers as int32")
+def _widened(s: Site) -> _Replacements:
+    require(s.x.dtype in _NARROW and (not s.node.op_type.startswith("Reduce") or s.sizes()))
+    return _retyped(s, given(s.x.dtype), ir.DataType.INT32)
 
 
 @family.respells(ANY_OPERATOR, "{op} with its default attributes spelled out")
@@ -58,17 +69,6 @@ def _window_defaults(s: Site) -> dict[str, ir.Attr]:
         for name, values in lists.items()
         if name in allowed and name not in s.node.attributes
     }
-
-
-def _largest(s: Site, value: ir.Value) -> float:
-    known = s.foresight.of(value)
-    if known is not None:
-        return max(-int(known.min(initial=0)), int(known.max(initial=0)))
-    try:
-        least, greatest = s.ranges[str(value.name)]
-    except KeyError:
-        raise DoesNotFit from None
-    return max(-least, greatest)
 
 
 def _retyped(s: Site, old: ir.DataType, new: ir.DataType) -> _Replacements:
@@ -100,10 +100,15 @@ def _formal(parameters: Sequence[_Parameter], position: int) -> _Parameter:
     return parameters[min(position, len(parameters) - 1)]  # the last may stand for any number
 
 
+def _may_skip(s: Site, cast: ir.Value, source: ir.DataType) -> bool:
+    """A Cast to a narrower integer may wrap around, and a step must see a float as it was rounded."""
+    return not is_a_step(s.node) if source.is_floating_point() else given(cast.dtype).bitwidth >= source.bitwidth
+
+
 def _converted(s: Site, value: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Reads past a Cast from that type, so that neighbours which are both retyped need none between them."""
     cast = maker(value, "Cast")
-    if cast is not None and s.at(cast).x.dtype == dtype:
+    if cast is not None and s.at(cast).x.dtype == dtype and _may_skip(s, value, dtype):
         return s.at(cast).x
     known = s.foresight.of(value)
     return s.cast(value, dtype) if known is None else s.editor.constant(known.astype(dtype.numpy()))

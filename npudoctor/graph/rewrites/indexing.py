@@ -52,6 +52,7 @@ def _pad_as_concat(s: Site) -> ir.Value:
 
 @family.respells(("Flatten", "Squeeze", "Unsqueeze"), "{op} as Reshape")
 def _as_reshape(s: Site) -> ir.Value:
+    require(not s.has_input(1) or s.foresight.of(s.input(1)) is not None)  # or the result's shape is only declared
     shape = [size if isinstance(size, int) else -1 for size in s.shape(s.y)]
     require(shape.count(-1) <= 1 and 0 not in shape)
     return s.reshape(s.x, shape)

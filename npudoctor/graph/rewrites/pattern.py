@@ -11,17 +11,17 @@ from npudoctor.graph.rewrites.site import default_attributes, maker
 _SWITCHES = ("ceil_mode", "count_include_pad", "exclusive", "fmod", "keepdims", "reverse", "to", "transA", "transB")
 
 
-def nodes_like(pattern: ir.Model | None, model: ir.Model, op_type: str) -> list[ir.Node]:
+def nodes_like(pattern: ir.Model | None, model: ir.Model, op_type: str, domain: str = "") -> list[ir.Node]:
     """Returns the model's nodes of that operator which have every trait of one in the pattern; with none, all."""
-    nodes = _nodes_of(model, op_type)
+    nodes = _nodes_of(model, op_type, domain)
     if pattern is None:
         return nodes
-    wanted = [_traits(node, opset(pattern)) for node in _nodes_of(pattern, op_type)]
+    wanted = [_traits(node, opset(pattern)) for node in _nodes_of(pattern, op_type, domain)]
     return [node for node in nodes if any(traits <= _traits(node, opset(model)) for traits in wanted)]
 
 
-def _nodes_of(model: ir.Model, op_type: str) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if node.op_type == op_type and not node.domain]
+def _nodes_of(model: ir.Model, op_type: str, domain: str) -> list[ir.Node]:
+    return [node for node in model.graph.all_nodes() if (node.op_type, node.domain) == (op_type, domain)]
 
 
 def _traits(node: ir.Node, version: int) -> set[Hashable]:

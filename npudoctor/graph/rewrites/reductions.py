@@ -1,16 +1,20 @@
 """Rewrites of reductions and global pools, and of the operators that are built on them."""
 
 import math
+from collections.abc import Iterable
 
+import numpy as np
 import onnx_ir as ir
 
+from npudoctor.graph.rewrites.formulas import LEAST_IN_FP16, ROOM_IN_FP16, float_term, log1p, term
 from npudoctor.graph.rewrites.rewrite import Family
-from npudoctor.graph.rewrites.site import Site, require
+from npudoctor.graph.rewrites.site import Site, meets_a_step, require
 
 family = Family()
 
 REDUCTIONS = ("ReduceMax", "ReduceMin", "ReduceMean", "ReduceSum")
-_MOST_SUMMED_IN_FP16 = 2**14  # beyond, 1/n loses its digits
+_PAIRWISE = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceSum": "Add"}
+_MOST_ONES_IN_FP16 = 65504  # that one sum can hold
 _SOFTMAX_ALONG_ONE_AXIS = 13  # before this operator set, it flattened the axes from the given one on
 
 
@@ -22,15 +26,24 @@ def _dual(s: Site) -> ir.Value:
     return s.op("Neg", s.reduce(dual, s.op("Neg", s.x)))
 
 
-@family.respells("ReduceMean", "{op} as ReduceSum times 1/n")
+@family.respells("ReduceMean", "{op} as ReduceSum over n", needs_ranges=True)
 def _mean_as_sum(s: Site) -> ir.Value:
-    require(s.x.dtype != ir.DataType.FLOAT16 or _count(s) <= _MOST_SUMMED_IN_FP16)
-    return s.op("Mul", s.reduce("ReduceSum", s.x), s.floats(1 / _count(s)))
+    require(_count(s) * max(s.peak(s.x), 1) <= ROOM_IN_FP16)
+    return s.op("Div", s.reduce("ReduceSum", s.x), s.floats(_count(s)))
 
 
-@family.respells("ReduceSum", "{op} as ReduceMean times n")
-def _sum_as_mean(s: Site) -> ir.Value:
-    return s.op("Mul", s.reduce("ReduceMean", s.x), s.floats(_count(s)))
+@family.respells(("ReduceMean", "ReduceSum"), "{op} as a MatMul")
+def _as_product(s: Site) -> ir.Value:
+    """A mean's terms are scaled by a power of two, which changes no digit and keeps their sum from overflowing."""
+    axes, count = s.reduced_axes(), _count(s)
+    kept = [axis for axis in range(s.rank()) if axis not in axes]
+    factor = 2.0 ** -math.ceil(math.log2(count)) if s.node.op_type == "ReduceMean" else 1
+    require(factor >= LEAST_IN_FP16)
+    x = float_term(s)
+    x = x if kept == list(range(len(kept))) else x.apply("Transpose", perm=kept + axes)
+    total = x.reshape([0] * len(kept) + [1, count]).apply("MatMul", x.constant(np.full((count, 1), factor)))
+    y = (total if factor == 1 else total / (count * factor)).along("Squeeze", [len(kept), len(kept) + 1])
+    return (y.along("Unsqueeze", axes) if s.attribute("keepdims", 1) else y).value
 
 
 @family.respells("ReduceMax", "{op} as GlobalMaxPool")
@@ -51,7 +64,7 @@ def _pool_as_reduction(s: Site) -> ir.Value:
 @family.respells(REDUCTIONS, "{op} as one {op} for each axis")
 def _axis_by_axis(s: Site) -> ir.Value:
     s.require_floats()
-    require(len(s.reduced_axes()) > 1)
+    require(len(s.reduced_axes()) > 1 and not (s.node.op_type == "ReduceMean" and meets_a_step(s.y)))
     x = s.x
     for axis in reversed(s.reduced_axes()):
         x = s.editor.along(s.node.op_type, x, [axis], keepdims=s.attribute("keepdims", 1))
@@ -73,11 +86,30 @@ def _in_halves(s: Site) -> ir.Value:
     return s.op("Concat", *(s.reduce(s.node.op_type, half) for half in s.halves(s.x, 1)), axis=1)
 
 
+@family.respells(tuple(_PAIRWISE), "{op} as elementwise operators on halves, again and again")
+def _pairwise(s: Site) -> ir.Value:
+    x, axes, op_type = term(s), s.reduced_axes(), _PAIRWISE[s.node.op_type]
+    for axis in axes:
+        size, left_over = s.size(axis), []
+        while size > 1:
+            half = size // 2
+            if size % 2:
+                left_over.append(x.like(s.editor.slice(x.value, axis, size - 1, size)))
+            low, high = (x.like(s.editor.slice(x.value, axis, start, start + half)) for start in (0, half))
+            x, size = low.apply(op_type, high), half
+        for part in left_over:
+            x = x.apply(op_type, part)
+    return (x if s.attribute("keepdims", 1) else x.along("Squeeze", axes)).value
+
+
 @family.respells("ReduceLogSumExp", "{op} as Log(ReduceSum(Exp(x - max))) + max")
 def _log_sum_exp(s: Site) -> ir.Value:
-    s.require_floats()
-    shifted = s.op("Sub", s.x, s.editor.along("ReduceMax", s.x, s.reduced_axes(), keepdims=1))
-    return s.op("Add", s.op("Log", s.reduce("ReduceSum", s.op("Exp", shifted))), s.reduce("ReduceMax", s.x))
+    x, axes = float_term(s), s.reduced_axes()
+    require(known_count(s, axes) <= _MOST_ONES_IN_FP16)
+    shift = x.along("ReduceMax", axes)
+    shift = x.constant(0).unless(abs(shift) < math.inf, shift)  # an infinity less itself would be NaN
+    y = (x - shift).apply("Exp").along("ReduceSum", axes).apply("Log") + shift
+    return (y if s.attribute("keepdims", 1) else y.along("Squeeze", axes)).value
 
 
 @family.respells(("Softmax", "LogSoftmax"), "{op} as Exp, ReduceSum and their companions")
@@ -85,21 +117,21 @@ def _softmax(s: Site) -> ir.Value:
     if s.editor.opset >= _SOFTMAX_ALONG_ONE_AXIS:
         axes = [s.attribute("axis", -1)]
     else:
-        axes = _axes_from(s, s.attribute("axis", 1))
-    shifted = s.op("Sub", s.x, s.editor.along("ReduceMax", s.x, axes, keepdims=1))
-    powers = s.op("Exp", shifted)
-    total = s.editor.along("ReduceSum", powers, axes, keepdims=1)
-    return s.op("Div", powers, total) if s.node.op_type == "Softmax" else s.op("Sub", shifted, s.op("Log", total))
+        axes = axes_from(s, s.attribute("axis", 1))
+    x = float_term(s)
+    shifted = x - x.along("ReduceMax", axes)
+    if s.node.op_type == "LogSoftmax":
+        require(known_count(s, axes) <= _MOST_ONES_IN_FP16)
+        is_top = x.constant(1).unless(shifted < 0, 0)  # its 1 would drown the other terms
+        rest = (shifted.apply("Exp") - is_top).along("ReduceSum", axes) + (is_top.along("ReduceSum", axes) - 1)
+        return (shifted - log1p(rest)).value
+    powers = shifted.apply("Exp")
+    return (powers / powers.along("ReduceSum", axes)).value
 
 
-@family.respells("LayerNormalization", "{op} as ReduceMean, Sqrt and Div")
-def _layer_norm(s: Site) -> ir.Value:
-    axes = _axes_from(s, s.attribute("axis", -1))
-    centred = s.op("Sub", s.x, s.editor.along("ReduceMean", s.x, axes, keepdims=1))
-    variance = s.editor.along("ReduceMean", s.op("Mul", centred, centred), axes, keepdims=1)
-    spread = s.op("Sqrt", s.op("Add", variance, s.floats(s.attribute("epsilon", 1e-5))))
-    scaled = s.op("Mul", s.op("Div", centred, spread), s.input(1))
-    return s.op("Add", scaled, s.input(2)) if s.has_input(2) else scaled
+def known_count(s: Site, axes: Iterable[int]) -> int:
+    """How many numbers lie along these axes, leaving out the sizes that are not known."""
+    return math.prod(size for axis in axes if isinstance(size := s.shape()[axis], int))
 
 
 def _count(s: Site) -> int:
@@ -107,6 +139,6 @@ def _count(s: Site) -> int:
     return math.prod(s.size(axis) for axis in s.reduced_axes())
 
 
-def _axes_from(s: Site, first: int) -> list[int]:
+def axes_from(s: Site, first: int) -> list[int]:
     require(s.rank())
     return list(range(first % s.rank(), s.rank()))

@@ -2,11 +2,11 @@
 
 import onnx_ir as ir
 
-from npudoctor.graph.queries import label
 from npudoctor.graph.rewrites.arithmetic import sole_number
 from npudoctor.graph.rewrites.indexing import slice_indices
 from npudoctor.graph.rewrites.rewrite import Family
 from npudoctor.graph.rewrites.site import Site, given, require
+from npudoctor.graph.rewrites.splicing import spliced
 
 family = Family()
 
@@ -16,19 +16,8 @@ _DROPPED = "{op} dropped, as it changes nothing"
 @family.respells("If", "{op} as the branch that it always takes")
 def _taken_branch(s: Site) -> dict[ir.Value, ir.Value]:
     require(s.constant(0).size == 1)
-    branch = s.attribute("then_branch" if s.constant(0).item() else "else_branch").clone(allow_outer_scope_values=True)
-    for weight in branch.initializers.values():
-        weight.replace_all_uses_with(s.editor.constant(weight.const_value), replace_graph_outputs=True)
-    results = list(branch.outputs)
-    branch.outputs.clear()
-    for node in list(branch):
-        branch.remove(node)
-        node.name = s.editor.new_name(label(node))  # its names may recur in other bodies
-        for value in node.outputs:
-            if value.name:
-                value.name = s.editor.new_name(value.name)
-        s.editor.add(node)
-    return dict(zip(s.node.outputs, results, strict=True))
+    branch = s.attribute("then_branch" if s.constant(0).item() else "else_branch")
+    return dict(zip(s.node.outputs, spliced(s.editor, branch), strict=True))
 
 
 @family.respells("Identity", _DROPPED)

@@ -26,8 +26,9 @@ def substitute(editor: Editor, node: ir.Node, replacements: Mapping[ir.Value, ir
             new.shape = None if old.shape is None else old.shape.copy()
         elif new.shape != old.shape:
             _forget_shapes_after(new)
+    made = editor.held()
     editor.insert_before(node)
-    remove_unused([*replacements, *replacements.values()])
+    remove_unused([*replacements, *replacements.values(), *made])
 
 
 def remove_unused(values: Iterable[ir.Value]) -> None:

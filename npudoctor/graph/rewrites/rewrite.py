@@ -32,6 +32,7 @@ class NodeRewrite(Rewrite):
 
     op_type: str
     spell: Spelling
+    domain: str = ""
 
     def concerns(self, operators: Collection[str]) -> bool:
         return self.op_type in operators
@@ -43,6 +44,10 @@ class GraphRewrite(Rewrite):
 
     suits: Callable[[ir.Model], bool]  # a quick look at whether it is worth trying
     edit: Callable[[ir.Model, Ranges], list[str]]  # returns the labels of the nodes replaced
+    op_types: tuple[str, ...] = ()  # those that it is aimed at, if any
+
+    def concerns(self, operators: Collection[str]) -> bool:
+        return self.needs_ranges or any(op_type in operators for op_type in self.op_types)
 
 
 class Family:
@@ -67,10 +72,10 @@ class Family:
 
         return listed
 
-    def rewrites_of(self, op_type: str) -> list[NodeRewrite]:
+    def rewrites_of(self, op_type: str, domain: str = "") -> list[NodeRewrite]:
         """Returns those that apply to an operator."""
         return [
-            replace(rewrite, op_type=op_type, description=rewrite.description.replace("{op}", op_type))
+            replace(rewrite, op_type=op_type, domain=domain, description=rewrite.description.replace("{op}", op_type))
             for rewrite in self.rewrites
             if rewrite.op_type in (op_type, ANY_OPERATOR)
         ]

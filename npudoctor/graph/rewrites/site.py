@@ -1,5 +1,6 @@
 """One node, as a rewrite sees it. Asking for what is not known about it raises DoesNotFit."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -10,10 +11,32 @@ import onnx_ir as ir
 from npudoctor.graph.arrays import Array
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.foresight import Foresight
-from npudoctor.graph.queries import FLOAT_TYPES, Dim, bodies_of, constant_of, dims
+from npudoctor.graph.queries import FLOAT_TYPES, Dim, bodies_of, dims
 
 Ranges = Mapping[str, tuple[float, float]]
 _T = TypeVar("_T")
+_PAD_TAKES_INPUTS = 11
+_KEEP_WHOLE_NUMBERS = (
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Relu", "Min", "Max", "Clip", "Where", "Cast", "CastLike", "Identity"),
+    *(
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Expand",
+        "Tile",
+        "Slice",
+        "Split",
+        "Concat",
+        "Gather",
+    ),
+    *("ReduceSum", "ReduceMax", "ReduceMin", "CumSum"),
+)
+_STEPS = (
+    *("Floor", "Ceil", "Round", "Mod", "Sign", "Range"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
+)
 
 
 class DoesNotFit(Exception):
@@ -46,9 +69,29 @@ def readers(value: ir.Value, *op_types: str) -> Sequence[ir.Node]:
     return nodes if alike and not value.is_graph_output() else ()
 
 
+def meets_a_step(value: ir.Value) -> bool:
+    """Says whether it matters that a whole number comes out whole, as it does before a Floor."""
+    waiting, seen = [value], set[ir.Node]()
+    while waiting:
+        current = waiting.pop()
+        nodes = set(current.consumers()) - seen
+        if any(map(is_a_step, nodes)):
+            return True
+        seen |= nodes
+        waiting += [output for node in nodes if node.op_type in _KEEP_WHOLE_NUMBERS for output in node.outputs]
+    return False
+
+
+def is_a_step(node: ir.Node) -> bool:
+    """Says whether a node's result jumps at whole numbers, or where two numbers are equal."""
+    is_to_integers = node.op_type in ("Cast", "CastLike") and node.outputs[0].dtype not in FLOAT_TYPES
+    return node.op_type in _STEPS or is_to_integers
+
+
 def schema_of(node: ir.Node, opset: int) -> onnx.defs.OpSchema | None:
     """Returns ONNX's definition of a node's operator, if it has one."""
-    return onnx.defs.get_schema(node.op_type, opset) if onnx.defs.has(node.op_type, opset) else None
+    name = node.op_type, opset, node.domain
+    return onnx.defs.get_schema(*name) if onnx.defs.has(*name) else None
 
 
 def default_attributes(node: ir.Node, opset: int) -> dict[str, ir.Attr]:
@@ -66,7 +109,11 @@ class Site:
 
     def __init__(self, node: ir.Node, editor: Editor, foresight: Foresight, ranges: Ranges) -> None:
         self.node, self.editor, self.foresight, self.ranges = node, editor, foresight, ranges
-        self.op = editor.op
+
+    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        """Makes a node, if the model's operator set has that operator."""
+        require(onnx.defs.has(op_type, self.editor.opset))
+        return self.editor.op(op_type, *inputs, **attributes)
 
     def at(self, node: ir.Node) -> "Site":
         """Returns the same view of a neighbour."""
@@ -79,6 +126,10 @@ class Site:
     @property
     def y(self) -> ir.Value:
         return self.node.outputs[0]
+
+    @property
+    def in_main_graph(self) -> bool:
+        return self.node.graph is self.editor.main_graph
 
     @property
     def inputs(self) -> list[ir.Value]:
@@ -97,8 +148,26 @@ class Site:
 
     def constant(self, position: int) -> Array:
         """The numbers of an input that is a weight, or that follows from constants and static shapes."""
-        weight = constant_of(self.input(position))
+        weight = self.foresight.weight(self.input(position))
         return weight if weight is not None else given(self.foresight.of(self.input(position)))
+
+    def extremes(self, value: ir.Value) -> tuple[float, float]:
+        """The least and greatest number of a constant, or else those that were seen."""
+        known = self.foresight.weight(value)
+        if known is not None or (known := self.foresight.of(value)) is not None:
+            return (float(known.min()), float(known.max())) if known.size else (0, 0)
+        try:
+            return self.ranges[str(value.name)]
+        except KeyError:
+            raise DoesNotFit from None
+
+    def peak(self, value: ir.Value) -> float:
+        """The largest magnitude in a value's range, which must be finite."""
+        self.require_finite(value)
+        return max(map(abs, self.extremes(value)))
+
+    def require_finite(self, value: ir.Value) -> None:
+        require(all(map(math.isfinite, self.extremes(value))))
 
     def shape(self, value: ir.Value | None = None) -> list[Dim]:
         return given(dims(self.x if value is None else value))
@@ -131,6 +200,12 @@ class Site:
     def reshape(self, x: ir.Value, shape: Iterable[int]) -> ir.Value:
         return self.op("Reshape", x, self.editor.integers(shape))
 
+    def pad(self, x: ir.Value, pads: Sequence[int]) -> ir.Value:
+        """Pads with zeros."""
+        if self.editor.opset < _PAD_TAKES_INPUTS:
+            return self.op("Pad", x, pads=pads)
+        return self.op("Pad", x, self.editor.integers(pads))
+
     def cast(self, x: ir.Value, dtype: ir.DataType) -> ir.Value:
         return self.op("Cast", x, to=int(dtype))
 
@@ -162,7 +237,7 @@ class Site:
         """Cuts a value in two along an axis: a weight here and now, anything else with Slices."""
         size = self.size(axis, x)
         require(size > 1)
-        if (weight := constant_of(x)) is not None:
+        if (weight := self.foresight.weight(x)) is not None:
             return [self.editor.constant(half) for half in np.split(weight, [size // 2], axis)]
         axis %= self.rank(x)
         return [self.editor.slice(x, axis, 0, size // 2), self.editor.slice(x, axis, size // 2, size)]

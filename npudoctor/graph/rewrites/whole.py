@@ -1,4 +1,4 @@
-"""Rewrites of the whole graph, by onnxscript. It is slow to import, so that waits until one is used."""
+"""Rewrites of the whole graph, most by onnxscript. It is slow to import, so that waits until one is used."""
 
 import logging
 from collections.abc import Callable, Hashable
@@ -6,13 +6,22 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from npudoctor.graph.queries import all_nodes, label, opset
+from npudoctor.graph.queries import all_nodes, label, operators, opset
+from npudoctor.graph.rewrites import unrolling
+from npudoctor.graph.rewrites.applying import rewritten
 from npudoctor.graph.rewrites.functions import adopt, opened
+from npudoctor.graph.rewrites.opsets import Downgrade
 from npudoctor.graph.rewrites.rewrite import GraphRewrite
 from npudoctor.graph.rewrites.site import Ranges
+from npudoctor.graph.static import fold_shapes, optimizing
 
 # What most toolchains know best, and a later one for operators that it lacks.
 _OPSETS = (17, 21)
+_UNROLLED = ("Loop", "Scan", "SequenceAt", "SequenceLength", "ConcatFromSequence")
+_LOOPS_AND_SEQUENCES = (
+    *_UNROLLED,
+    *("SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceMap", "SplitToSequence"),
+)
 
 # onnxscript warns of what it could not do, which here only means that the rewrite does not fit.
 logging.getLogger("onnxscript").addHandler(logging.NullHandler())
@@ -28,6 +37,8 @@ class _Conversion:
     def edit(self, model: ir.Model, ranges: Ranges) -> list[str]:
         from onnxscript.version_converter import convert_version
 
+        if opset(model) > self.version:
+            return Downgrade(self.version).edit(model, ranges)
         if not self.suits(model):
             return []
         copy = _edited_copy(model, lambda copy: convert_version(copy, self.version, fallback=True))
@@ -41,9 +52,32 @@ class _Conversion:
 def _optimize(model: ir.Model, ranges: Ranges) -> list[str]:
     from onnxscript.optimizer import optimize_ir
 
-    copy = _edited_copy(model, optimize_ir)
-    if copy is None:
-        return []
+    def optimize(copy: ir.Model) -> None:
+        with optimizing(copy):
+            optimize_ir(copy)
+
+    copy = _edited_copy(model, optimize)
+    return [] if copy is None else _adopted_if_changed(model, copy)
+
+
+def _fold(model: ir.Model, ranges: Ranges) -> list[str]:
+    copy = opened(model)
+    fold_shapes(copy)
+    return _adopted_if_changed(model, copy)
+
+
+def _unroll(model: ir.Model, ranges: Ranges) -> list[str]:
+    """A length may be known only once shapes are folded, and a sequence's only once its loop is written out."""
+    copy, has_unrolled = opened(model), False
+    fold_shapes(copy)
+    steps = [rewrite for op_type in _UNROLLED for rewrite in unrolling.family.rewrites_of(op_type)]
+    while any(rewritten(step, copy) for step in steps):
+        fold_shapes(copy)
+        has_unrolled = True
+    return _adopted_if_changed(model, copy) if has_unrolled else []
+
+
+def _adopted_if_changed(model: ir.Model, copy: ir.Model) -> list[str]:
     kept = {_wiring(node) for node in all_nodes(copy)}
     labels = [label(node) for node in all_nodes(model) if node.op_type != "Constant" and _wiring(node) not in kept]
     if labels:
@@ -75,6 +109,21 @@ def _has_nodes(model: ir.Model) -> bool:
     return len(model.graph) > 0
 
 
+def _has_loops_or_sequences(model: ir.Model) -> bool:
+    return not operators(model).isdisjoint(_LOOPS_AND_SEQUENCES)
+
+
+def _reads_shapes(model: ir.Model) -> bool:
+    return not operators(model).isdisjoint(("Shape", "Size", "If"))
+
+
+UNROLLED = GraphRewrite(
+    description="Loops and sequences of known length written out",
+    suits=_has_loops_or_sequences,
+    edit=_unroll,
+    op_types=_LOOPS_AND_SEQUENCES,
+)
+FOLDED = GraphRewrite(description="The sizes and branches that are constant folded", suits=_reads_shapes, edit=_fold)
 REWRITES = (
     GraphRewrite(description="The graph simplified by onnxscript's optimizer", suits=_has_nodes, edit=_optimize),
     *(
