@@ -101,12 +101,12 @@ def _fitting(model: ir.Model, offered: Callable[[ir.Node], list[NodeRewrite]]) -
     harmless: dict[str, tuple[float, float]] = defaultdict(lambda: (1, 1))
     nodes = [node for node in model.graph.all_nodes() if node.inputs]
     depth = _steps_to_the_end(nodes)
-    order: dict[NodeRewrite, tuple[int, int]] = {}
+    order: dict[NodeRewrite, tuple[int, bool, int]] = {}
     for node in sorted(nodes, key=depth.__getitem__):
         for place, rewrite in enumerate(offered(node)):
             if rewrite not in order and replacements(rewrite, Site(node, editor, foresight, harmless)):
                 editor.discard()
-                order[rewrite] = depth[node], place
+                order[rewrite] = depth[node], rewrite.needs_ranges, place  # what is right for all numbers comes first
     return sorted(order, key=order.__getitem__)
 
 
