@@ -14,7 +14,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Domain:
     """Knows nothing. A subclass must cope with cuts, which have only some of the model's inputs and outputs."""
 
-    def inputs(self, model: ir.Model, shapes: Shapes) -> list[Feed]:
+    def inputs(self, model: ir.Model, shapes: Shapes, seed: int = 0) -> list[Feed]:
         """Returns feeds with realistic values for the inputs that it knows. The others are made up."""
         return []
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
 from npudoctor.graph.queries import bodies_of, fed_inputs, is_static, reads
 from npudoctor.numerics.comparator import Kind
+from npudoctor.numerics.inputs.fitting import is_plain
 
-Use = tuple[ir.Node, int]  # a node, and the place among its inputs
 _KEEPS_ORDER = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 _READS_ONLY_SHAPE = {"Shape", "Size", "ShapeOf"}
 _FILTERS = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
@@ -26,11 +25,6 @@ class Purpose:
     elastic: bool  # its shape follows from floats
     chooser: ir.Node | None  # the ArgMax, ArgMin or TopK whose indices it holds
     rank: int | None  # as the model states it
-
-
-def is_plain(dtype: np.dtype[np.generic]) -> bool:
-    """Says whether this is one of numpy's own types of number, which an .npz file can carry."""
-    return dtype.kind in "fiub" and dtype.isbuiltin != 2
 
 
 def is_float(value: ir.Value) -> bool:

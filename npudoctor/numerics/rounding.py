@@ -9,7 +9,8 @@ from onnx_ir.passes.common import InlinePass
 from npudoctor.graph.arrays import Array
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.queries import FLOAT_TYPES, bodies_of, fed_inputs, infer_types
-from npudoctor.numerics.purposes import Use, following
+from npudoctor.numerics.inputs.reach import Use
+from npudoctor.numerics.purposes import following
 
 _FP32_BITS = 24
 _MOST_PLACES = 4000

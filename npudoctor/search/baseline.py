@@ -26,7 +26,7 @@ from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import label, optional_inputs
 from npudoctor.graph.reading import why_invalid
 from npudoctor.graph.static import data_dependent_nodes
-from npudoctor.numerics.plausible import blind_guesses
+from npudoctor.numerics.inputs.made_up import MadeUp
 from npudoctor.search.case import Case
 from npudoctor.search.head_start import Diagnosis, run_with_head_start
 from npudoctor.supervisor.outcome import Outcome
@@ -94,7 +94,7 @@ def first_trial(
         raise unfit_inputs(case, setup, refusal)
     if trial.failed and trial.stage == "infer" and case.model.is_authored and not case.has_own_inputs:
         graph = case.graph(setup.variant)
-        if names := blind_guesses(graph.model, case.shapes(graph)):
+        if names := MadeUp(graph.model, case.shapes(graph)).unknown:
             case.evidence.add(BlindGuesses(names))
     return Baseline(case.model, setup, trial)
 

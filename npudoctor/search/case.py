@@ -21,7 +21,8 @@ from npudoctor.graph.queries import dims, fed_inputs, set_input_shapes
 from npudoctor.graph.sizes import open_dimensions, shapes_for, size_choices
 from npudoctor.graph.store import GraphFile
 from npudoctor.numerics.accuracy import Accuracy
-from npudoctor.numerics.feeds import make_feeds, read_feed, why_not_fed
+from npudoctor.numerics.feeds import make_feeds, why_not_fed
+from npudoctor.numerics.inputs.given import read_given
 from npudoctor.numerics.randomness import is_random, with_fixed_noise
 from npudoctor.numerics.referee import Referee
 from npudoctor.numerics.taps import recorded_values
@@ -45,7 +46,7 @@ class Case:
         self._plans: dict[Hashable, Plan] = {}
         self._planning = threading.RLock()
         graph = self.graph(variant)
-        self._own = read_feed(inputs, graph.model) if inputs else {}
+        self._own = read_given([inputs], graph.model).feeds[0] if inputs else {}
         self._hints = model.size_hints(variant)
         self._sizes = self._own_sizes(graph) if self._own else {}
         self.sizes_refused: Outcome | None = None  # how the reference failed, if it ran with none of our guesses

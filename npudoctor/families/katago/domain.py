@@ -31,7 +31,7 @@ def is_go_net(model: ir.Model) -> bool:
 class GoDomain(Domain):
     """What is known of a net that plays Go."""
 
-    def inputs(self, model: ir.Model, shapes: Shapes) -> list[Feed]:
+    def inputs(self, model: ir.Model, shapes: Shapes, seed: int = 0) -> list[Feed]:
         """Returns positions from empty to crowded. If the net is masked, one of them is on a small board."""
         boards = {name: shapes[name] for name in BOARD_INPUTS if len(shapes.get(name, ())) == 4}
         others = {name: shapes[name] for name in (*_GLOBAL_INPUTS, "InputMeta") if len(shapes.get(name, ())) > 1}
@@ -40,7 +40,7 @@ class GoDomain(Domain):
         if not known or max(height, width) > _LARGEST_BOARD or not all(map(math.prod, known.values())):
             return []
         masked = "bin_input" in boards or any(x.name == "InputMask" and x.uses() for x in model.graph.inputs)
-        positions, batch = _positions(width, height, masked), next(iter(known.values()))[0]
+        positions, batch = _positions(width, height, masked, seed), next(iter(known.values()))[0]
         return [
             {name: _encoded(name, shape, positions[start:] + positions[:start]) for name, shape in known.items()}
             for start in range(0, len(positions), batch)
@@ -73,12 +73,12 @@ class GoDomain(Domain):
 
 
 @functools.lru_cache(maxsize=16)
-def _positions(width: int, height: int, masked: bool) -> list[Position]:
+def _positions(width: int, height: int, masked: bool, seed: int) -> list[Position]:
     positions = []
     for index, share in enumerate(FILLED_SHARES):
         small = masked and index == len(FILLED_SHARES) - 2
         x, y = (min(side, _SMALL_BOARD) if small else side for side in (width, height))
-        positions.append(Position(x, y, round(share * x * y), np.random.default_rng(index)))
+        positions.append(Position(x, y, round(share * x * y), np.random.default_rng(seed * len(FILLED_SHARES) + index)))
     return positions
 
 
