@@ -60,6 +60,8 @@ class WitnessTarget(NamedTuple):
     target: Target
     most_nodes: float = math.inf
     most_weight_bytes: float = math.inf
+    quick_work: float = 0  # nodes times fed values, up to which it is asked for a second opinion
+    cuts_integers: bool = False  # to 32 bits
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,10 @@ class Toolchain(ABC):
 
     def precision(self, target: Target, outcome: Outcome) -> Precision:
         return "f32" if target.device == "CPU" else "f16"
+
+    def freezes_defaults(self, target: Target) -> bool:
+        """Says whether it reads an input that has a default as a constant, which no feed can change."""
+        return False
 
     def implementation(self, target: Target) -> str:
         """Returns a name that is the same for targets that share their kernels or their reader."""

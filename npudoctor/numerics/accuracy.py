@@ -24,6 +24,7 @@ class Accuracy(msgspec.Struct, frozen=True):
     kind: Literal["", "non-finite", "wrong-values"] = ""
     problem: str = ""
     reference_too: bool = False  # the FP32 reference is not finite either
+    by_rounding: bool = False  # the target's precision alone can explain the problem
     output: str = ""  # the one that has the problem
     not_compared: dict[str, str] = {}  # each such output, with the reason
     witnesses: list[str] = []  # those that gave outputs, in the order asked

@@ -1,69 +1,28 @@
-"""How far rounding can move each output of one model: a floor at first, and measured if that is not enough."""
+"""How far rounding can move each output of one model. That decides whom to blame, and excuses only a small error."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
-from npudoctor.graph.arrays import Array, Feed
+from npudoctor.graph.arrays import Feed
 from npudoctor.graph.formats import ONNX
-from npudoctor.graph.queries import all_graphs, operators, values_of
 from npudoctor.graph.store import GraphFile
-from npudoctor.numerics.accuracy import Precision
-from npudoctor.numerics.comparator import Measures, Rule, measure
-from npudoctor.numerics.purposes import Purpose, purposes
+from npudoctor.numerics.comparator import Measures, Rule, measure, over_its_limit, percent
+from npudoctor.numerics.purposes import Purpose
 from npudoctor.numerics.rounding import add_rounding, rounded_output
+from npudoctor.numerics.rules import FP32, Grain, ceilings
+from npudoctor.numerics.ties import scores_of, shares_of_ties, show_scores
 
 # Runs models on one and the same witness, and returns the outputs of each.
 RunAll = Callable[[Sequence[ir.Model | GraphFile]], list[list[Feed]] | None]
+_Runs = tuple[list[Feed], list[Feed]]  # as it is, and rounded
 
-
-@dataclass(frozen=True)
-class Grain:
-    """How coarsely numbers are held."""
-
-    bits: int  # to simulate: fewer than it has, since a device also rounds inside its operators
-    floor: float  # an error that needs no explanation
-    ceiling: float  # an error that is wrong, even if rounding cannot be simulated
-    negligible: float
-
-
-_GRAINS: dict[Precision, Grain] = {
-    "f32": Grain(bits=17, floor=0.002, ceiling=0.05, negligible=1e-4),
-    "f16": Grain(bits=9, floor=0.02, ceiling=0.3, negligible=5e-3),
-    "bf16": Grain(bits=7, floor=0.03, ceiling=0.3, negligible=5e-3),
-}
-_QUANTIZED = replace(_GRAINS["bf16"], ceiling=0.6)  # such rounding moves many values to the next level
-_INEXACT = replace(_QUANTIZED, floor=0.1)
-_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm", "Quantize", "MatMulNBits")
-_MARGIN = 3
+_MARGIN, _OWN_MARGIN = 3, 1.5
 _BEYOND_RECOGNITION = 0.5
-_MOST_ALLOWED = 0.7  # zeros are off by 1
-_MOST_CHOICES_CHANGED = 0.5
+_MOST_EXPLAINED = 0.7  # zeros are off by 1
 _FEW_VALUES = 64
 _LENGTH_DRIFT = 0.1
-
-
-def grain_of(precision: Precision, models: Sequence[ir.Model], exact: bool) -> Grain:
-    """Returns the coarsest of the device's precision and the models' own types."""
-    if not exact:
-        return _INEXACT
-    if any(word in operator for model in models for operator in operators(model) for word in _QUANTIZING):
-        return _QUANTIZED
-    types = {value.dtype for model in models for graph in all_graphs(model) for value in values_of(graph)}
-    if precision == "bf16" or ir.DataType.BFLOAT16 in types:
-        return _GRAINS["bf16"]
-    return _GRAINS["f16" if ir.DataType.FLOAT16 in types else precision]
-
-
-def floors(purpose: Purpose, grain: Grain) -> Measures:
-    """Returns the limits that hold before anything is measured."""
-    if not purpose.from_floats:
-        return {"error": 0}
-    if purpose.selected and grain != _GRAINS["f32"]:  # in 16 bits, the order of near ties means nothing
-        return {"error": grain.floor}
-    return {"error": grain.floor, "peak": 10 * grain.floor, "small": 5 * grain.floor, "best": _MOST_CHOICES_CHANGED}
 
 
 @dataclass(frozen=True)
@@ -72,45 +31,67 @@ class Allowance:
 
     rule: Rule
     doubt: str = ""
+    explains: bool = False  # rounding alone could give the error, even if that is too large to be right
+    warning: str = ""
 
 
 class Simulation:
     """Measures what rounding does to one graph on its feeds. It runs nothing before it is asked."""
 
-    def __init__(self, graph: GraphFile, grain: Grain, run_all: RunAll) -> None:
-        self._graph, self._grain, self._run_all = graph, grain, run_all
-        self._runs: dict[int, tuple[list[Feed], list[Feed]] | None] = {}
+    def __init__(self, graph: GraphFile, grain: Grain, tolerance: float | None, run_all: RunAll) -> None:
+        self._graph, self._grain, self._tolerance, self._run_all = graph, grain, tolerance, run_all
+        self._runs: dict[int, _Runs | None] = {}
 
-    def allowances(self, name: str, purpose: Purpose, rule: Rule, got: list[Feed]) -> Iterator[Allowance]:
-        """Yields the allowances to try. A few values may round well by luck, so they get a second, coarser one."""
-        yield self._allowance(name, purpose, rule, got, self._grain.bits)
+    def allowance(self, name: str, purpose: Purpose, rule: Rule, got: list[Feed], found: Measures) -> Allowance:
+        """Widens the rule of an output that has the errors `found`. A few values get a second, coarser run."""
+        most = ceilings(rule["limits"], self._tolerance)
         is_few = purpose.selected or purpose.elastic or sum(feed[name].size for feed in got) < _FEW_VALUES
-        if is_few and not purpose.chooser:
-            yield self._allowance(name, purpose, rule, got, self._grain.bits - 1)
+        for bits in (self._grain.bits, self._grain.bits - 1)[: 1 + (is_few and not purpose.chooser)]:
+            if not (runs := self._runs_with(name, bits)):
+                return self._unmeasured(rule, most)
+            if purpose.elastic and not purpose.selected and self._length_drifts(name, *runs, got):
+                return Allowance(rule | {"limits": {}, "any_shape": True}, "rounding alone can change its length")
+            if purpose.chooser and scores_of(name) in runs[0][0] and self._tolerance is None:
+                ties, explained = shares_of_ties(name, purpose.chooser, *runs, got, bits)
+                floor = rule["limits"]["error"]
+                return Allowance(
+                    rule | {"limits": {"error": floor + ties}}, explains=found.get("error", 1) <= floor + explained
+                )
+            reach = _reach(rule["limits"], _moved(name, runs, rule))
+            if explains := bool(found) and not over_its_limit(found, reach):
+                break
+        if self._tolerance is None:
+            rule = rule | {"limits": {which: min(limit, most.get(which, limit)) for which, limit in reach.items()}}
+        if explains and over_its_limit(found, rule["limits"]):
+            return self._beyond_the_reference(name, rule, found)
+        return Allowance(rule)
 
-    def _allowance(self, name: str, purpose: Purpose, rule: Rule, got: list[Feed], bits: int) -> Allowance:
-        if bits not in self._runs:
-            self._runs[bits] = self._run(bits)
-        runs = self._runs[bits]
-        if runs is None or any(name not in outputs[0] for outputs in runs):
-            limits = {"error": self._grain.ceiling}
-            return Allowance(rule | {"limits": limits}, "it differs from the reference, perhaps only by rounding")
-        plain, rounded = runs
-        if purpose.elastic and not purpose.selected and self._length_drifts(name, plain, rounded, got):
-            return Allowance(rule | {"limits": {}, "any_shape": True}, "rounding alone can change its length")
-        measured = measure(name, rounded, plain, rule | {"scale": 1, "non_finite_inputs": False})
-        error = measured.get("error", 0)
-        limits = {which: max(floor, _MARGIN * measured.get(which, 0)) for which, floor in rule["limits"].items()}
-        limits["error"] = min(limits["error"], _MOST_ALLOWED)
-        if "best" in limits:
-            limits["best"] = min(limits["best"], _MOST_CHOICES_CHANGED + measured.get("best", 0))
-        if purpose.chooser and _scores(name) in plain[0]:
-            error = _share_of_ties(name, purpose.chooser, plain, rounded, got, bits)
-            limits = {"error": max(error, self._grain.floor)}
-            error = error if limits["error"] >= measure(name, got, plain, rule)["error"] else 0
-        if error > _BEYOND_RECOGNITION:
-            return Allowance(rule | {"limits": {}}, "rounding alone changes it beyond recognition")
-        return Allowance(rule | {"limits": limits})
+    def _unmeasured(self, rule: Rule, most: Measures) -> Allowance:
+        if self._tolerance is not None:
+            return Allowance(rule)
+        return Allowance(rule | {"limits": most}, "it differs from the reference, perhaps only by rounding")
+
+    def _beyond_the_reference(self, name: str, rule: Rule, found: Measures) -> Allowance:
+        """The reference rounds too. What its own last digits decide, no target can be held to."""
+        runs = self._runs_with(name, self._grain.own_bits)
+        own = _moved(name, runs, rule) if runs else {}
+        if own.get("error", 0) > _BEYOND_RECOGNITION and self._tolerance is None:
+            return Allowance(rule | {"limits": {}}, "even the rounding of FP32 changes it beyond recognition")
+        limits = {
+            which: limit
+            for which, limit in rule["limits"].items()
+            if which == "error" or own.get(which, 0) <= _BEYOND_RECOGNITION
+        }
+        warning = ""
+        if self._tolerance is None:
+            own["best"] = max(own.get("best", 0), 2 * own.get("error", 0))
+            limits = {which: max(limit, _OWN_MARGIN * own.get(which, 0)) for which, limit in limits.items()}
+            if found["error"] > rule["limits"]["error"]:
+                warning = (
+                    f"The output {name!r} is off by {percent(found['error'])}, but the reference is no surer: "
+                    f"the rounding of FP32 alone moves it by {percent(own.get('error', 0))}."
+                )
+        return Allowance(rule | {"limits": limits}, explains=True, warning=warning)
 
     def _length_drifts(self, name: str, plain: list[Feed], rounded: list[Feed], got: list[Feed]) -> bool:
         for wanted, simulated, ours in zip(
@@ -119,17 +100,23 @@ class Simulation:
             drift = abs(ours.size - wanted.size) / max(wanted.size, 1)
             if ours.ndim != wanted.ndim or drift > _BEYOND_RECOGNITION:
                 return False
-            if simulated.shape != wanted.shape or (self._grain != _GRAINS["f32"] and 0 < drift < _LENGTH_DRIFT):
+            if simulated.shape != wanted.shape or (self._grain != FP32 and 0 < drift < _LENGTH_DRIFT):
                 return True
         return False
 
-    def _run(self, bits: int) -> tuple[list[Feed], list[Feed]] | None:
+    def _runs_with(self, name: str, bits: int) -> _Runs | None:
+        if bits not in self._runs:
+            self._runs[bits] = self._run(bits)
+        runs = self._runs[bits]
+        return runs if runs and all(name in outputs[0] for outputs in runs) else None
+
+    def _run(self, bits: int) -> _Runs | None:
         if self._graph.format is not ONNX:
             return None
         rounded = self._graph.load()
-        plain = self._graph.load() if _show_scores(rounded) else None
+        plain = self._graph.load() if show_scores(rounded) else None
         if plain is not None:
-            _show_scores(plain)
+            show_scores(plain)
         add_rounding(rounded, bits)
         runs = self._run_all([self._graph if plain is None else plain, rounded])
         if runs is None:
@@ -140,40 +127,16 @@ class Simulation:
         ]
 
 
-def _scores(output: str) -> str:
-    return f"{output}/npudoctor_scores"
+def _moved(name: str, runs: _Runs, rule: Rule) -> Measures:
+    plain, rounded = runs
+    return measure(name, rounded, plain, rule | {"scale": 1, "non_finite_inputs": False})
 
 
-def _show_scores(model: ir.Model) -> bool:
-    """Adds an output for the scores behind each choice, and says whether there were any."""
-    choosers = {name: purpose.chooser for name, purpose in purposes(model).items() if purpose.chooser}
-    for name, chooser in choosers.items():
-        shown = ir.Value(name=_scores(name), type=ir.TensorType(ir.DataType.FLOAT))
-        model.graph.append(ir.node("Cast", chooser.inputs[:1], {"to": ir.DataType.FLOAT}, outputs=[shown]))
-        model.graph.outputs.append(shown)
-    return bool(choosers)
-
-
-def _share_of_ties(
-    name: str, chooser: ir.Node, plain: list[Feed], rounded: list[Feed], got: list[Feed], bits: int
-) -> float:
-    """The share of indices that differ from the reference's, but have the same score as far as rounding can tell."""
-    axis = chooser.attributes.get_int("axis", -1 if chooser.op_type == "TopK" else 0)
-    ties = []
-    for wanted, simulated, ours in zip(plain, rounded, got, strict=True):
-        scores = wanted[_scores(name)]
-        noise = np.nan_to_num(simulated[_scores(name)] - scores, posinf=0, neginf=0)
-        ties.append(_ties(scores, noise, ours[name], wanted[name], axis, bits).ravel())
-    return float(np.mean(np.concatenate(ties)))
-
-
-def _ties(scores: Array, noise: Array, got: Array, wanted: Array, axis: int, bits: int) -> Array:
-    shape = list(scores.shape)
-    shape[axis] = -1
-    got, wanted = (indices.reshape(shape).astype(np.int64) for indices in (got, wanted))
-    valid = (got >= 0) & (got < scores.shape[axis])
-    ours, theirs = (np.take_along_axis(scores, indices, axis) for indices in (got * valid, wanted))
-    # A mask's own rounding says nothing about the scores that compete.
-    competing = np.abs(scores) <= 10 * np.abs(theirs).max(axis, keepdims=True) + 10
-    gap = 2 * np.abs(noise * competing).max(axis, keepdims=True) + np.abs(theirs) * 2.0**-bits
-    return np.asarray(valid & (got != wanted) & (np.abs(ours - theirs) <= gap))
+def _reach(floors: Measures, moved: Measures) -> Measures:
+    """The largest errors that rounding explains."""
+    if moved.get("error", 0) > _BEYOND_RECOGNITION:
+        return dict.fromkeys(floors, float(2**60))
+    # Each of two rivals may be off by the error, even where the simulation happened to keep their order.
+    moved = moved | {"best": max(moved.get("best", 0), 2 * moved.get("error", 0), 2 * moved.get("varying", 0))}
+    reach = {which: max(floor, _MARGIN * moved.get(which, 0)) for which, floor in floors.items()}
+    return reach | {"error": min(reach["error"], _MOST_EXPLAINED)}

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from npudoctor.graph.arrays import Feed
-from npudoctor.numerics.allowances import Simulation
-from npudoctor.numerics.comparator import Problem, Rule, excess, malformed, measure, percent
+from npudoctor.numerics.allowances import Allowance, Simulation
+from npudoctor.numerics.comparator import Measures, Problem, Rule, excess, malformed, measure, over_its_limit, percent
 from npudoctor.numerics.purposes import Purpose
 from npudoctor.numerics.witnesses import Witness
 
@@ -16,8 +16,9 @@ _BLANK = "the model selects nothing from these inputs, so it is empty. Give inpu
 class Opinion:
     witness: Witness
     expected: list[Feed]
-    error: float | None
+    measures: Measures
     problem: Problem | None
+    error: float | None  # the one that makes the output wrong, if that is not the error of the whole
 
 
 @dataclass(frozen=True)
@@ -31,26 +32,47 @@ class Ruling:
 
 
 class Hearing:
-    """Hears witnesses, the independent ones first, until it has a `ruling`."""
+    """Hears witnesses, the independent ones first, until it has a `ruling`, or nobody is left."""
 
     def __init__(
-        self, name: str, purpose: Purpose, rule: Rule, got: list[Feed], suspect: str, simulation: Simulation | None
+        self, name: str, purpose: Purpose, rule: Rule, got: list[Feed], suspect: str, simulation: Simulation
     ) -> None:
         self.name, self.rule = name, rule
         self.ruling: Ruling | None = None
-        self._purpose, self._got, self._suspect = purpose, got, suspect
-        self._simulation = simulation  # None once used, or if the user set the limit
-        self._doubt = ""
+        self._purpose, self._got, self._suspect, self._simulation = purpose, got, suspect, simulation
+        self._allowance: Allowance | None = None
         self._accusers: list[Opinion] = []
+        self._defender: Opinion | None = None  # the first independent one that agrees with the suspect
         self._relative: Opinion | None = None  # one that agrees with the suspect, but shares its code
+
+    @property
+    def is_defended(self) -> bool:
+        """Whether an independent witness agrees, so that any further one is only a second opinion."""
+        return self._defender is not None
+
+    @property
+    def is_disputed(self) -> bool:
+        return bool(self._accusers and not self.ruling)
+
+    @property
+    def by_rounding(self) -> bool:
+        return bool(self._allowance and self._allowance.explains)
+
+    @property
+    def _doubt(self) -> str:
+        return self._allowance.doubt if self._allowance else ""
 
     def hear(self, witness: Witness, expected: list[Feed]) -> None:
         """Takes one witness's outputs into account."""
-        if self.name not in expected[0] or self._contradicts_model(expected):
+        if any(self.name not in feed for feed in expected) or self._contradicts_model(expected):
             return
         opinion = self._opinion(witness, expected)
-        if opinion.problem and self._may_be_rounding(opinion):
-            opinion = self._allowing_for_rounding(opinion)
+        if opinion.problem and self._allowance is None and self._may_be_rounding(opinion):
+            self._allowance = self._simulation.allowance(
+                self.name, self._purpose, self.rule, self._got, opinion.measures
+            )
+            self.rule = self._allowance.rule
+            opinion = self._opinion(witness, expected)
         if opinion.problem:
             if opinion.problem.reference_too:
                 self.ruling = Ruling(opinion, opinion.problem)
@@ -59,19 +81,23 @@ class Hearing:
             self._accusers.append(opinion)
         elif self._is_blank(expected):
             self.ruling = self._undecided(_BLANK)
-        elif self._doubt and not self._accusers:
+        elif self._doubt and not (self._accusers or self._defender):
             self.ruling = self._undecided(self._doubt)
         elif opinion.error is None:
             return  # its own output is not finite
+        elif self._defender:
+            self.ruling = self._acquittal(self._defender)
         elif witness.implementation == self._suspect:
             self._relative = opinion
         else:
-            self.ruling = self._acquittal(opinion)
+            self._defender = opinion
 
     def close(self, most_trusted: Witness | None, no_witness: str) -> Ruling:
         """Rules on what has been heard, when there is nobody left to ask."""
         if self.ruling:
             return self.ruling
+        if self._defender:
+            return self._acquittal(self._defender)
         relative = self._relative
         if not self._accusers:
             if relative:
@@ -99,21 +125,14 @@ class Hearing:
     def _opinion(self, witness: Witness, expected: list[Feed]) -> Opinion:
         problem = malformed(self.name, self._got, expected, self.rule)
         measures = {} if problem else measure(self.name, self._got, expected, self.rule)
-        return Opinion(witness, expected, measures.get("error"), problem or excess(self.name, measures, self.rule))
+        which = over_its_limit(measures, self.rule.get("limits", {}))
+        error = measures.get(which if which in ("one", "varying") else "error")
+        return Opinion(witness, expected, measures, problem or excess(self.name, measures, self.rule), error)
 
     def _may_be_rounding(self, opinion: Opinion) -> bool:
         if opinion.error is not None:
             return self._purpose.from_floats
         return self._purpose.elastic and not malformed(self.name, self._got, [], self.rule)
-
-    def _allowing_for_rounding(self, opinion: Opinion) -> Opinion:
-        simulation, self._simulation = self._simulation, None
-        for allowance in simulation.allowances(self.name, self._purpose, self.rule, self._got) if simulation else ():
-            self.rule, self._doubt = allowance.rule, allowance.doubt
-            opinion = self._opinion(opinion.witness, opinion.expected)
-            if not opinion.problem:
-                break
-        return opinion
 
     def _agree(self, first: Opinion, second: Opinion) -> bool:
         if first.error is None and second.error is None:
@@ -122,11 +141,12 @@ class Hearing:
         if malformed(self.name, second.expected, first.expected, rule):
             return False
         apart = measure(self.name, second.expected, first.expected, rule)
-        return not excess(self.name, apart, rule) or _CLOSER * apart["error"] < (first.error or 0)
+        which = over_its_limit(first.measures, rule.get("limits", {})) or "error"
+        return not excess(self.name, apart, rule) or _CLOSER * apart.get(which, 0) < first.measures.get(which, 0)
 
     def _acquittal(self, opinion: Opinion) -> Ruling:
         if not self._accusers:
-            return Ruling(opinion)
+            return Ruling(opinion, warning=self._allowance.warning if self._allowance else "")
         accuser = self._accusers[0]
         if self._doubt:
             return self._undecided(

@@ -5,14 +5,30 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from npudoctor.graph.queries import bodies_of, fed_inputs, is_static, reads
+from npudoctor.graph.queries import bodies_of, dims, fed_inputs, is_static, opset, reads
 from npudoctor.numerics.comparator import Kind
 from npudoctor.numerics.inputs.fitting import is_plain
+from npudoctor.numerics.picks import FILTERS, axis_of_rows, picked_rows
 
 _KEEPS_ORDER = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 _READS_ONLY_SHAPE = {"Shape", "Size", "ShapeOf"}
-_FILTERS = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
 _TAKES_SIZES = {"Reshape", "Expand", "Slice", "Tile", "Pad", "Resize", "TopK", "Split"}  # after its first input
+_GIVES_SCORES = {"Sigmoid", "HardSigmoid", "Softmax", "SoftMax"}
+_ARRANGES = {
+    *_KEEPS_ORDER,
+    "Transpose",
+    "Concat",
+    "Slice",
+    "Split",
+    "Gather",
+    "GatherND",
+    "GatherElements",
+    "TopK",
+    "Cast",
+    "ReduceMax",
+}
+_MOST_ARRANGED = 64
+_SOFTMAX_ENDS_IN_LAST_AXIS = 13  # the operator set from which that is its default
 _COUNTS_LEVELS = {"QuantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger"}
 
 
@@ -25,6 +41,10 @@ class Purpose:
     elastic: bool  # its shape follows from floats
     chooser: ir.Node | None  # the ArgMax, ArgMin or TopK whose indices it holds
     rank: int | None  # as the model states it
+    rows: int | None  # the axis that counts the picked rows
+    choices: int | None  # the axis along which its values compete
+    is_scores: bool  # from 0 to 1, each with a meaning of its own
+    has_scores: bool  # among other columns
 
 
 def is_float(value: ir.Value) -> bool:
@@ -53,29 +73,25 @@ def purposes(model: ir.Model) -> dict[str, Purpose]:
     """Returns the purpose of each output."""
     computed = following(model, fed_inputs(model))
     from_floats = following(model, (value for value in computed if value.dtype is None or is_float(value)))
-    picks: list[ir.Value] = []
-    sized: list[ir.Value] = []
-    for node in model.graph.all_nodes():
-        if not from_floats.isdisjoint(node.inputs):
-            if node.op_type in _FILTERS:
-                picks += node.outputs
-            elif node.op_type == "TopK":
-                picks += node.outputs[1:]
-            if _is_sized_by(node, from_floats):
-                sized += node.outputs
-    selected, elastic = following(model, picks), following(model, sized, through_shapes=True)
+    sized = [value for node in model.graph.all_nodes() if _is_sized_by(node, from_floats) for value in node.outputs]
+    picked, elastic = picked_rows(model, from_floats), following(model, sized, through_shapes=True)
     found = {}
     for output in model.graph.outputs:
         source = _source(output)
         chooser = _chooser(source)
+        makers = _makers(output)
         found[output.name or ""] = Purpose(
-            _is_numbers(output),
-            _kind(output, source),
-            output in from_floats or output in elastic or is_float(output),
-            output in selected and chooser is None,
-            output in elastic and not is_static(output),
-            chooser,
-            None if output.shape is None else len(output.shape),
+            is_numbers=_is_numbers(output),
+            kind=_kind(output, source),
+            from_floats=output in from_floats or output in elastic or is_float(output),
+            selected=output in picked and chooser is None,
+            elastic=output in elastic and not is_static(output),
+            chooser=chooser,
+            rank=None if output.shape is None else len(output.shape),
+            rows=axis_of_rows(output, picked[output]) if output in picked else None,
+            choices=_axis_of_choices(model, output, source),
+            is_scores=makers <= _GIVES_SCORES,
+            has_scores=bool(makers & _GIVES_SCORES),
         )
     return found
 
@@ -89,7 +105,7 @@ def _is_numbers(value: ir.Value) -> bool:
 def _is_sized_by(node: ir.Node, values: set[ir.Value]) -> bool:
     if node.op_type in _TAKES_SIZES:
         return not values.isdisjoint(node.inputs[1:])
-    return node.op_type in (*_FILTERS, "Range", "ConstantOfShape", "Loop")
+    return node.op_type in (*FILTERS, "Range", "ConstantOfShape", "Loop") and not values.isdisjoint(node.inputs)
 
 
 def _source(value: ir.Value) -> ir.Value:
@@ -100,6 +116,39 @@ def _source(value: ir.Value) -> ir.Value:
             break
         value = before
     return value
+
+
+def _makers(output: ir.Value) -> set[str]:
+    """The operators whose results an output only gathers and arranges."""
+    values, makers = [output], set()
+    for value in values:
+        node = value.producer()
+        if node and node.op_type in _ARRANGES and len(values) < _MOST_ARRANGED:
+            values += filter(None, node.inputs if node.op_type == "Concat" else node.inputs[:1])
+        else:
+            makers.add(node.op_type if node else "")
+    return makers
+
+
+def _axis_of_choices(model: ir.Model, output: ir.Value, source: ir.Value) -> int | None:
+    """That of a softmax, or the last one of logits: by their name, or as a dense layer gives them."""
+    node, shape = source.producer(), dims(output)
+    if node is None or not is_float(output) or (shape != dims(source) and not _has_one_axis(output)):
+        return None
+    if node.op_type in ("Softmax", "LogSoftmax"):
+        axis = node.attributes.get_int("axis", -1 if opset(model) >= _SOFTMAX_ENDS_IN_LAST_AXIS else 1)
+        return axis if shape == dims(source) else _longest_axis(output)
+    layer = node.predecessors() if node.op_type == "Add" else [node]
+    is_dense = any(before.op_type in ("MatMul", "Gemm") for before in layer)
+    return -1 if is_dense or ("logit" in (output.name or "").lower() and len(shape or []) < 4) else None
+
+
+def _has_one_axis(value: ir.Value) -> bool:
+    return is_static(value) and sum(size != 1 for size in dims(value) or []) == 1
+
+
+def _longest_axis(value: ir.Value) -> int:
+    return next(axis for axis, size in enumerate(dims(value) or []) if size != 1)
 
 
 def _chooser(source: ir.Value) -> ir.Node | None:

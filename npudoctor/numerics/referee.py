@@ -1,23 +1,26 @@
 """Says whether outputs are right. docs/numerics.md has the method."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from npudoctor.graph.arrays import Array, Feed
 from npudoctor.graph.formats import ONNX
+from npudoctor.graph.queries import operators, optional_inputs, without_defaults
 from npudoctor.graph.store import GraphFile, Store
 from npudoctor.numerics.accuracy import Accuracy, PlayAccuracy, Precision
-from npudoctor.numerics.allowances import Simulation, grain_of
+from npudoctor.numerics.allowances import Simulation
 from npudoctor.numerics.comparator import Rule
 from npudoctor.numerics.domain import Domain
 from npudoctor.numerics.feeds import fitted
 from npudoctor.numerics.hearing import Hearing, Ruling
 from npudoctor.numerics.purposes import purposes
 from npudoctor.numerics.randomness import is_random
-from npudoctor.numerics.rules import general_rule, particulars
+from npudoctor.numerics.rules import general_rule, grain_of, particulars
+from npudoctor.numerics.wide_integers import has_wide_integers
 from npudoctor.numerics.witnesses import Testimony, Witness, most_telling
 from npudoctor.supervisor.outcome import Outcome
 
@@ -26,7 +29,7 @@ _LARGEST_ERROR = 1e6  # JSON has no infinity
 
 
 class Referee:
-    """Any thread may use it. `witnesses` begin with the most trusted. `tolerance` replaces every allowance."""
+    """Any thread may use it. `witnesses` begin with the most trusted. `tolerance` is the largest error."""
 
     def __init__(self, store: Store, witnesses: Sequence[Witness], tolerance: float | None = None) -> None:
         self.store = store
@@ -41,12 +44,24 @@ class Referee:
         With `suspect`, they are those that `judge` holds that implementation's outputs against first.
         """
         failures = []
-        for witness in self._called_for(graph, suspect):
+        for witness in self._called_for(graph, feeds, suspect):
             answer = self._ask(witness, graph, feeds, purpose)
             if not isinstance(answer, Outcome):
                 return answer
             failures.append(answer)
         return most_telling(failures)
+
+    def finite(self, graph: GraphFile, feeds: Sequence[Feed], *, suspect: str = "") -> list[bool]:
+        """Says for each feed whether the reference's outputs are finite. A feed on which they are not proves nothing.
+
+        Where there is no reference, nothing speaks against any.
+        """
+        answer = self.reference(graph, feeds, suspect=suspect)
+        return (
+            [True] * len(feeds)
+            if isinstance(answer, Outcome)
+            else [all(map(_is_finite, outputs.values())) for outputs in answer]
+        )
 
     def judge(
         self,
@@ -69,12 +84,12 @@ class Referee:
         model, tried = truth.model, graph.model
         feeds, outputs = fitted(feeds, model), [*outputs, *[Feed()] * (len(feeds) - len(outputs))]
         grain = grain_of(precision, [model] if tried is model else [model, tried], exact)
-        simulation = Simulation(truth, grain, partial(self._run_all, feeds)) if self._tolerance is None else None
+        simulation = Simulation(truth, grain, self._tolerance, partial(self._run_all, feeds))
         scales = domain.output_scale(tried), domain.output_scale(model)
         rulings, hearings = {}, []
         for name, purpose in purposes(model).items():
             if purpose.is_numbers:
-                rule = general_rule(purpose, grain, self._tolerance)
+                rule = general_rule(name, purpose, grain, self._tolerance, domain)
                 rule |= particulars(name, feeds, outputs, domain, scales[0] / scales[1])
                 hearings.append(Hearing(name, purpose, rule, outputs, suspect, simulation))
             else:
@@ -86,13 +101,21 @@ class Referee:
         most_trusted = self._witnesses[0] if self._witnesses else None
         rulings |= {hearing.name: hearing.close(most_trusted, no_witness) for hearing in hearings}
         rules = {h.name: h.rule | {"limits": {}} if rulings[h.name].doubt else h.rule for h in hearings}
-        return _accuracy(rulings, rules, heard, precision, _play(domain, model, feeds, outputs, rulings, scales))
+        accuracy = _accuracy(rulings, rules, heard, precision, _play(domain, model, feeds, outputs, rulings, scales))
+        is_rounding = accuracy.kind == "wrong-values" and all(
+            h.by_rounding for h in hearings if rulings[h.name].problem
+        )
+        return replace(accuracy, by_rounding=is_rounding)
 
-    def _called_for(self, graph: GraphFile, suspect: str = "") -> list[Witness]:
-        able = (witness for witness in self._witnesses if witness.takes(graph))
-        return sorted(able, key=lambda witness: witness.implementation == suspect)
+    def _called_for(self, graph: GraphFile, feeds: Sequence[Feed], suspect: str = "") -> Iterator[Witness]:
+        """The independent ones first. One that would cut this graph's integers has no say."""
+        for witness in sorted(self._witnesses, key=lambda witness: witness.implementation == suspect):
+            if witness.takes(graph) and not (witness.cuts_integers and has_wide_integers(graph.model, feeds)):
+                yield witness
 
     def _ask(self, witness: Witness, graph: GraphFile, feeds: Sequence[Feed], purpose: str) -> list[Feed] | Outcome:
+        if witness.freezes_defaults and feeds and not feeds[0].keys().isdisjoint(optional_inputs(graph.model)):
+            graph = self.store.save(without_defaults(graph.load(), feeds[0]))
         answer = self._testimony.of(witness, graph, feeds, purpose)
         is_refused = isinstance(answer, Outcome) and answer.verdict == "error" and answer.stage != "infer"
         if is_refused and graph.format is ONNX and _idle_casts(graph.model):
@@ -108,9 +131,12 @@ class Referee:
     ) -> tuple[list[str], str]:
         """Returns who was heard, and the reason to give for an output on which none had an opinion."""
         heard, failures = [], []
-        for witness in self._called_for(graph, suspect):
+        for witness in self._called_for(graph, feeds, suspect):
             if all(hearing.ruling for hearing in hearings):
                 break
+            is_second_opinion = all(hearing.ruling or hearing.is_defended for hearing in hearings)
+            if is_second_opinion and not self._is_worth_asking(witness, graph, feeds, suspect, hearings):
+                continue
             answer = self._ask(witness, graph, feeds, _REFERENCE)
             if isinstance(answer, Outcome):
                 failures.append(answer)
@@ -121,12 +147,25 @@ class Referee:
                     hearing.hear(witness, answer)
         if heard:
             return heard, "no reference gave usable values for it"
+        if not failures and has_wide_integers(graph.model, feeds):
+            return heard, "its integers pass 2^31, and the only reference that reads it cuts them to 32 bits"
         failure = most_telling(failures)
         return heard, f"the CPU gave no reference ({failure.reason or failure.kind or failure.verdict})"
 
+    def _is_worth_asking(
+        self, witness: Witness, graph: GraphFile, feeds: list[Feed], suspect: str, hearings: list[Hearing]
+    ) -> bool:
+        """The one witness that agrees may share the suspect's fault."""
+        if any(hearing.is_disputed for hearing in hearings):
+            return True
+        if witness.implementation == suspect and witness is not self._witnesses[0]:
+            return False
+        is_quick = witness.is_quick(graph, feeds) and operators(graph.model).isdisjoint(("Loop", "Scan"))
+        return is_quick or has_wide_integers(graph.model, feeds)
+
     def _run_all(self, feeds: list[Feed], models: Sequence[ir.Model | GraphFile]) -> list[list[Feed]] | None:
         graphs = [self.store.save(model) if isinstance(model, ir.Model) else model for model in models]
-        for witness in self._called_for(graphs[-1]):
+        for witness in self._called_for(graphs[-1], feeds):
             runs = []
             for graph in graphs:
                 answer = self._ask(witness, graph, feeds, "Measuring what rounding can do")
@@ -136,6 +175,13 @@ class Referee:
             else:
                 return runs
         return None
+
+
+def _is_finite(array: Array) -> bool:
+    """Minus infinity masks a logit, as long as something is left."""
+    if array.dtype.kind != "f" or not array.size:
+        return True
+    return bool(np.isfinite(array.max()))
 
 
 def _idle_casts(model: ir.Model) -> list[ir.Node]:

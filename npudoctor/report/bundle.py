@@ -138,7 +138,8 @@ def _script(job: Mapping[str, Any]) -> dict[str, bytes]:
     """repro.py and what it needs, with the very comparator that gave the verdict."""
     files = {f"probes/{file.name}": file.read_bytes() for file in sorted(PROBES.glob("*.py"))}
     files["repro.py"] = files.pop("probes/repro.py")
-    files["comparator.py"] = Path(comparator.__file__).read_bytes()
+    sources = sorted(Path(comparator.__file__).parent.glob("*.py"))
+    files |= {f"comparator/{file.name}": file.read_bytes() for file in sources}
     if job.get("has_page"):
         probe = job["runtime"]
         files |= {f"probes/{file.name}": file.read_bytes() for file in sorted(PROBES.glob(f"{probe}_*.mjs"))}

@@ -18,11 +18,17 @@ class SupervisedWitness:
         self._lab, self._about = lab, about
         self.name = about.name
         self.implementation = about.target.toolchain.implementation(about.target)
+        self.cuts_integers = about.cuts_integers
+        self.freezes_defaults = about.target.toolchain.freezes_defaults(about.target)
 
     def takes(self, graph: GraphFile) -> bool:
         about = self._about
         small_enough = graph.nodes <= about.most_nodes and graph.weight_bytes <= about.most_weight_bytes
         return small_enough and graph.format.suffix in about.target.toolchain.suffixes
+
+    def is_quick(self, graph: GraphFile, feeds: Sequence[Feed]) -> bool:
+        work = graph.nodes * sum(array.size for feed in feeds for array in feed.values())
+        return graph.weight_bytes < _SHARES_A_PROCESS_BELOW and work <= self._about.quick_work
 
     def run(self, graph: GraphFile, feeds: Sequence[Feed], purpose: str) -> list[Feed] | Outcome:
         quick = graph.weight_bytes < _SHARES_A_PROCESS_BELOW

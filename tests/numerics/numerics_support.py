@@ -24,8 +24,13 @@ sys.modules["openvino.tools.ovc"] = None
 
 
 class InProcess:
+    cuts_integers = freezes_defaults = quick = False
+
     def __init__(self):
         self.asked = []
+
+    def is_quick(self, graph, feeds):
+        return self.quick
 
     def takes(self, graph):
         return True
@@ -63,6 +68,7 @@ class Ort(InProcess):
 
 class OpenVino(InProcess):
     name, implementation = "OpenVINO", "openvino"
+    cuts_integers = freezes_defaults = True
 
     def __init__(self, precision="f32"):
         super().__init__()

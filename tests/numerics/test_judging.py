@@ -108,6 +108,7 @@ def test_15_percent_is_wrong_in_a_float_net(precision, tmp_path):
     bench = Bench(tmp_path, parsed(LINEAR, w=randoms(24, 24)))
     accuracy = bench.judge(bench.altered("y", lambda y: y * 1.15), precision)
     assert accuracy.output == "y" and "off by 15%" in accuracy.problem and accuracy.precision == precision
+    assert not accuracy.by_rounding
 
 
 @needs_shared
@@ -154,13 +155,21 @@ def test_rounding_is_measured_inside_a_branch(tmp_path):
     assert accuracy.worst > 0.02 and not accuracy.problem
 
 
-def test_an_output_that_rounding_destroys_cannot_be_judged(tmp_path):
+def test_an_output_that_rounding_destroys_is_wrong_and_blamed_on_precision(tmp_path):
     text = "g (float[4,24] x) => (float[4,24] y) <float gain = {3000.0}> { a = Mul(x, gain)  y = Sin(a) }"
     bench = Bench(tmp_path, parsed(text))
-    accuracy = bench.judge(bench.altered("y", lambda y: np.sin(noise(y) * 9)), "f16")
+    in_fp16 = [{"y": np.sin((feed["x"] * 3000).astype(np.float16)).astype(np.float32)} for feed in bench.feeds]
+    accuracy = bench.judge(in_fp16, "f16")
+    assert accuracy.by_rounding and "where 5% is allowed" in accuracy.problem
+    assert bench.judge(bench.altered("y", lambda y: y * np.nan), "f16").kind == "non-finite"
+
+
+def test_what_the_last_digits_of_fp32_decide_cannot_be_judged(tmp_path):
+    text = "g (float[4,24] x) => (float[4,24] y) <float gain = {3e8}> { a = Mul(x, gain)  y = Sin(a) }"
+    bench = Bench(tmp_path, parsed(text))
+    accuracy = bench.judge(bench.altered("y", lambda y: np.sin(noise(y) * 9)))
     assert not accuracy.problem and not accuracy.compared
     assert "beyond recognition" in accuracy.not_compared["y"] and "cannot be judged" in accuracy.warnings[0]
-    assert bench.judge(bench.altered("y", lambda y: y * np.nan), "f16").kind == "non-finite"
 
 
 def test_a_length_that_follows_rounded_values_cannot_be_judged(tmp_path):

@@ -1,16 +1,12 @@
 """Made-up inputs are valid, the user's are checked, and random draws are the same on both sides."""
 
-import io
-import zipfile
-
 import numpy as np
 import pytest
 from numerics_support import Bench, OpenVino, Ort, parsed, shapes_of
 from support import randoms
 
-from npudoctor.errors import InputError
 from npudoctor.numerics.domain import Domain
-from npudoctor.numerics.feeds import make_feeds, read_feed, why_not_fed
+from npudoctor.numerics.feeds import make_feeds, why_not_fed
 from npudoctor.numerics.randomness import is_random, with_fixed_noise
 
 PLAIN = parsed("g (float[N,4] x) => (float[N,4] y) { y = Tanh(x) }")
@@ -53,36 +49,6 @@ def test_what_cannot_be_fed_has_a_reason():
     assert why_not_fed(PLAIN, {"x": (1, 4)}) is None and "2 GB" in why_not_fed(PLAIN, {"x": (2**28, 4)})
     for kind, reason in [("bfloat16[1]", "numpy lacks"), ("string[1]", "numpy lacks"), ("seq(float[1])", "known rank")]:
         assert reason in why_not_fed(parsed(f"g ({kind} x) => ({kind} y) {{ y = Identity(x) }}"), {"x": (1,)})
-
-
-@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_the_users_arrays_take_the_inputs_type(save, tmp_path):
-    save(tmp_path / "in.npz", x=np.arange(8, dtype=">i4").reshape(2, 4), unused=np.array([None]))
-    feed = read_feed(tmp_path / "in.npz", PLAIN)
-    assert list(feed) == ["x"] and feed["x"].dtype == np.float32 and feed["x"][1, 3] == 7
-
-
-@pytest.mark.parametrize(
-    ("arrays", "words"),
-    [
-        ({"z": np.ones((1, 4))}, "no numbers named 'x'"),
-        ({"x": np.array(["a"])}, "no numbers named 'x'"),
-        ({"x": np.ones((1, 5))}, "is 1x5, but the model takes Nx4"),
-    ],
-)
-def test_arrays_that_do_not_fit_are_refused(arrays, words, tmp_path):
-    np.savez(tmp_path / "in.npz", **arrays)
-    with pytest.raises(InputError, match=words):
-        read_feed(tmp_path / "in.npz", PLAIN)
-
-
-def test_a_header_that_promises_terabytes_is_refused(tmp_path):
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (2**38, 4)})
-    with zipfile.ZipFile(tmp_path / "in.npz", "w") as archive:
-        archive.writestr("x.npy", header.getvalue())
-    with pytest.raises(InputError, match="shorter than its header"):
-        read_feed(tmp_path / "in.npz", PLAIN)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,8 @@ def is_go_net(model: ir.Model) -> bool:
 class GoDomain(Domain):
     """What is known of a net that plays Go."""
 
+    knows_outputs = True
+
     def inputs(self, model: ir.Model, shapes: Shapes, seed: int = 0) -> list[Feed]:
         """Returns positions from empty to crowded. If the net is masked, one of them is on a small board."""
         boards = {name: shapes[name] for name in BOARD_INPUTS if len(shapes.get(name, ())) == 4}

@@ -137,6 +137,9 @@ class _Intel(PythonToolchain, Installer, Adviser, Inspector):
         hint = outcome.info.get("INFERENCE_PRECISION_HINT") or target.options.get("INFERENCE_PRECISION_HINT", "")
         return _PRECISIONS.get(hint.lower()) or super().precision(target, outcome)
 
+    def freezes_defaults(self, target: Target) -> bool:
+        return self.runtime == "openvino"
+
     def implementation(self, target: Target) -> str:
         return "openvino"
 
