@@ -6,7 +6,7 @@ import traceback
 import click
 
 from npudoctor import __version__
-from npudoctor.cli import check, env, explain, export, fix, matrix, reduce, run, smoke, targets, tune
+from npudoctor.cli import check, env, explain, export, fix, matrix, record, reduce, run, smoke, targets, tune
 from npudoctor.cli.interruptions import outlive_readers, stop_on_signals
 from npudoctor.errors import BUG_EXIT_CODE, NpuDoctorError
 from npudoctor.text import printable
@@ -16,6 +16,7 @@ from npudoctor.text import printable
     commands=[
         check.check,
         fix.fix,
+        record.record,
         matrix.matrix,
         reduce.reduce,
         export.export,
