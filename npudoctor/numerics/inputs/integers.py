@@ -25,6 +25,7 @@ _NOW = 1_790_000_000  # seconds since 1970
 _MINUTE_TO_WEEK = (60, 3600, 86400, 604800)
 _TICKS = (10**9, 10**6, 10**3, 1)  # in a second
 _FORTNIGHT, _HALF_A_MINUTE = 14 * 86400, 30
+_SPECIAL_TOKENS = 4  # a vocabulary's first: padding, start, end and unknown
 _STEP_WORDS = {"t", "timestep", "timesteps", "step", "steps"}
 
 
@@ -102,7 +103,13 @@ def _tokens(reach: Reach, allowed: Interval, config: ModelConfig) -> Recipe:
     padding = padding if padding is not None and allowed.low <= padding <= allowed.high else int(allowed.low)
 
     def draw(random: Generator, number: int) -> Array:
-        return np.where(is_kept(shape, number), _uniform(shape, allowed, random, number), padding)
+        tokens = _uniform(shape, allowed, random, number)
+        if number % 2 == 0 and shape[-1] >= 2 * _SPECIAL_TOKENS:  # their rows are often far larger than the others
+            middle = shape[-1] // 2
+            tokens[..., middle : middle + _SPECIAL_TOKENS] = np.minimum(
+                allowed.low + np.arange(_SPECIAL_TOKENS), allowed.high
+            )
+        return np.where(is_kept(shape, number), tokens, padding)
 
     return Recipe("tokens", [Style(draw)], allowed)
 
