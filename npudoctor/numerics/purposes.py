@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
-from npudoctor.graph.queries import bodies_of, dims, fed_inputs, is_static, opset, reads
+from npudoctor.graph.queries import bodies_of, constant_of, dims, fed_inputs, is_static, opset, reads
 from npudoctor.numerics.comparator import Kind
 from npudoctor.numerics.inputs.fitting import is_plain
 from npudoctor.numerics.picks import FILTERS, axis_of_rows, picked_rows
@@ -118,6 +119,19 @@ def _source(value: ir.Value) -> ir.Value:
     return value
 
 
+def _operator(node: ir.Node | None) -> str:
+    return "Softmax" if node and _sum_of_softmax(node) else node.op_type if node else ""
+
+
+def _sum_of_softmax(node: ir.Node) -> ir.Node | None:
+    """The ReduceSum of a softmax that ends in this node, and is spelled out as Exp and Div."""
+    if node.op_type != "Div" or len(node.inputs) != 2 or node.inputs[0] is None or node.inputs[1] is None:
+        return None
+    powers, total = node.inputs[0].producer(), _source(node.inputs[1]).producer()
+    is_softmax = powers and total and (powers.op_type, total.op_type) == ("Exp", "ReduceSum")
+    return total if is_softmax and total and total.inputs[0] is node.inputs[0] else None
+
+
 def _makers(output: ir.Value) -> set[str]:
     """The operators whose results an output only gathers and arranges."""
     values, makers = [output], set()
@@ -126,7 +140,7 @@ def _makers(output: ir.Value) -> set[str]:
         if node and node.op_type in _ARRANGES and len(values) < _MOST_ARRANGED:
             values += filter(None, node.inputs if node.op_type == "Concat" else node.inputs[:1])
         else:
-            makers.add(node.op_type if node else "")
+            makers.add(_operator(node))
     return makers
 
 
@@ -138,6 +152,9 @@ def _axis_of_choices(model: ir.Model, output: ir.Value, source: ir.Value) -> int
     if node.op_type in ("Softmax", "LogSoftmax"):
         axis = node.attributes.get_int("axis", -1 if opset(model) >= _SOFTMAX_ENDS_IN_LAST_AXIS else 1)
         return axis if shape == dims(source) else _longest_axis(output)
+    if total := _sum_of_softmax(node):
+        axes = constant_of(total.inputs[1]) if len(total.inputs) > 1 else total.attributes.get_ints("axes")
+        return int(np.ravel(axes)[0]) if axes is not None and np.size(axes) == 1 and shape == dims(source) else None
     layer = node.predecessors() if node.op_type == "Add" else [node]
     is_dense = any(before.op_type in ("MatMul", "Gemm") for before in layer)
     return -1 if is_dense or ("logit" in (output.name or "").lower() and len(shape or []) < 4) else None
@@ -160,7 +177,7 @@ def _chooser(source: ir.Value) -> ir.Node | None:
 
 def _kind(output: ir.Value, source: ir.Value) -> Kind:
     node = source.producer()
-    operator = node.op_type if node else ""
+    operator = _operator(node)
     if ir.DataType.BOOL in (output.dtype, source.dtype):
         return "mask"
     if _chooser(source):

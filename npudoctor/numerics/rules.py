@@ -31,8 +31,8 @@ class Grain:
 FP32 = Grain(bits=17, floor=0.002, negligible=1e-4)
 _FP16 = Grain(bits=9, floor=0.02, negligible=5e-3)
 _BF16 = Grain(bits=7, floor=0.03, negligible=5e-3)
-_QUANTIZED = replace(_BF16, own_bits=17)  # one value that moves to the next level can move all after it
-_INEXACT = replace(_QUANTIZED, floor=MOST_ERROR)
+_QUANTIZED_IN_FP32 = replace(_BF16, own_bits=17)  # one value that moves to the next level can move all after it
+_INEXACT = replace(_BF16, floor=MOST_ERROR)
 _QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm", "Quantize", "MatMulNBits")
 
 
@@ -41,7 +41,7 @@ def grain_of(precision: Precision, models: Sequence[ir.Model], exact: bool) -> G
     if not exact:
         return _INEXACT
     if any(word in operator for model in models for operator in operators(model) for word in _QUANTIZING):
-        return _QUANTIZED
+        return _QUANTIZED_IN_FP32 if precision == "f32" else _BF16
     types = {value.dtype for model in models for graph in all_graphs(model) for value in values_of(graph)}
     if precision == "bf16" or ir.DataType.BFLOAT16 in types:
         return _BF16

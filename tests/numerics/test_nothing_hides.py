@@ -65,6 +65,19 @@ def test_plain_rounding_raises_no_alarm(spreads, offsets, rows, tmp_path):
     assert accuracy.compared and not accuracy.problem
 
 
+def test_a_few_dead_columns_among_many_may_be_flushed(tmp_path):
+    bench = regression(tmp_path, [1] * 380 + [1e-9] * 4, [0] * 380 + [1e-8] * 4)
+    assert not bench.judge(bench.altered("y", in_fp16), "f16").problem
+
+
+def test_a_softmax_that_is_spelled_out_gives_probabilities_too(tmp_path):
+    text = """g (float[2,9] x) => (float[2,9] y) <int64[1] last = {1}> {
+        powers = Exp(x)  total = ReduceSum(powers, last)  y = Div(powers, total) }"""
+    bench = Bench(tmp_path, parsed(text))
+    rule = bench.judge(bench.right).rules["y"]
+    assert (rule["kind"], rule["choices"]) == ("probabilities", 1)
+
+
 def test_an_output_that_is_only_the_noise_of_a_cancellation_is_not_a_tiny_scale(tmp_path):
     text = "g (float[4,24] x) => (float[4,24] y) { a = Exp(x)  b = Log(a)  y = Sub(b, x) }"
     bench = Bench(tmp_path, parsed(text), [Ort()])

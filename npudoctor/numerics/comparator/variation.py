@@ -12,6 +12,7 @@ _FEWEST_SAMPLES = 8  # to tell an offset from what varies
 _FEW_COLUMNS = 8  # so few are quantities of their own; many are a pattern, as logits and embeddings are
 _LARGE_OFFSET = 16  # by itself, and against the column's spread
 _CHANCE_BITS = 12  # a column is small by nature if chance would make it so once in 2^12 times
+_DEAD = 2.0**-12  # of the usual column's size: training leaves a few such among many
 _MOST_VALUES = 2**21
 _CONSTANT = 2.0**-22  # of its size: such a variation is FP32's own rounding
 
@@ -57,13 +58,11 @@ def _errors(differences: Array, values: Array, rule: Rule) -> Iterator[float]:
     is_offset = (np.abs(means) > _LARGE_OFFSET * np.maximum(spreads, 1)) | (len(means) <= _FEW_COLUMNS)
     is_centred = is_offset & (samples >= _FEWEST_SAMPLES) & (spreads > _CONSTANT * np.abs(means))
     values = values - means * is_centred
-    is_each_apart = len(means) <= _FEW_COLUMNS and is_centred.all()
-    groups = (
-        np.eye(len(means), dtype=bool) if is_each_apart else _by_size(np.sqrt(np.nanmean(values**2, axis=0)), samples)
-    )
-    for group in groups:
+    sizes, is_few = np.sqrt(np.nanmean(values**2, axis=0)), len(means) <= _FEW_COLUMNS
+    least = max(0 if is_few else _DEAD * float(np.median(sizes)), SMALLEST_SCORE if rule.get("has_scores") else 0)
+    for group in np.eye(len(means), dtype=bool) if is_few and is_centred.all() else _by_size(sizes, samples):
         inside = known & group
-        size = max(_spread(values[inside]), SMALLEST_SCORE if rule.get("has_scores") else 0)
+        size = max(_spread(values[inside]), least)
         yield rms(differences[inside]) / size if size else 0
 
 
