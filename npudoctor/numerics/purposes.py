@@ -127,7 +127,9 @@ def _sum_of_softmax(node: ir.Node) -> ir.Node | None:
     """The ReduceSum of a softmax that ends in this node, and is spelled out as Exp and Div."""
     if node.op_type != "Div" or len(node.inputs) != 2 or node.inputs[0] is None or node.inputs[1] is None:
         return None
-    powers, total = node.inputs[0].producer(), _source(node.inputs[1]).producer()
+    powers, total = node.inputs[0].producer(), node.inputs[1].producer()
+    while total and total.op_type in (*_KEEPS_ORDER, "Expand") and total.inputs[0] is not None:
+        total = total.inputs[0].producer()
     is_softmax = powers and total and (powers.op_type, total.op_type) == ("Exp", "ReduceSum")
     return total if is_softmax and total and total.inputs[0] is node.inputs[0] else None
 
