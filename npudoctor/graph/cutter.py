@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from npudoctor.graph.arrays import Array
 from npudoctor.graph.copying import Twins, copy_node, copy_value
+from npudoctor.graph.defaults import tunable_inputs
 from npudoctor.graph.parts import has_rank, model_of, weight
 from npudoctor.graph.queries import dims, fed_inputs, is_static, reads
 
@@ -33,6 +34,7 @@ class Cutter:
         self.model = model
         self.nodes = list(model.graph)
         self._static = all(map(is_static, fed_inputs(model)))
+        self._tunable = tunable_inputs(model)
         self._observed: dict[ir.Value, ir.Value] = {}  # the types that a run showed
         self._recorded: dict[ir.Value, ir.TensorProtocol] = {}
 
@@ -89,7 +91,10 @@ class Cutter:
         for value in ends:
             described = copy_value(self._described(value))
             twins[value].type, twins[value].shape = described.type, described.shape
-        return model_of(self.model, copies, given, [twins[value] for value in ends])
+        model = model_of(self.model, copies, given, [twins[value] for value in ends])
+        if model is not None:
+            model.graph.inputs.extend(twins[value] for value in self._tunable if value in twins)
+        return model
 
     def _given(self, value: ir.Value) -> ir.Value:
         """What stands for a value that the cut reads and does not make."""

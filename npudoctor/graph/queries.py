@@ -1,7 +1,7 @@
 """Questions about models, and small edits, that several parts need."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -31,14 +31,6 @@ def fed_inputs(model: ir.Model) -> list[ir.Value]:
 def optional_inputs(model: ir.Model) -> list[str]:
     """Returns the names of the inputs that have a default. Before IR 4, every weight had to be listed as one."""
     return [value.name or "" for value in model.graph.inputs if value.is_initializer() and model.ir_version >= 4]
-
-
-def without_defaults(model: ir.Model, names: Collection[str]) -> ir.Model:
-    """Takes the defaults from those inputs, in place, so that a feed must give them. Returns the model."""
-    for name in optional_inputs(model):
-        if name in names:
-            model.graph.initializers.pop(name).const_value = None
-    return model
 
 
 def dims(value: ir.Value) -> list[Dim] | None:

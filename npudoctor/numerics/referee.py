@@ -8,8 +8,9 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from npudoctor.graph.arrays import Array, Feed
+from npudoctor.graph.defaults import without_defaults
 from npudoctor.graph.formats import ONNX
-from npudoctor.graph.queries import operators, optional_inputs, without_defaults
+from npudoctor.graph.queries import operators, optional_inputs
 from npudoctor.graph.store import GraphFile, Store
 from npudoctor.numerics.accuracy import Accuracy, PlayAccuracy, Precision
 from npudoctor.numerics.allowances import Simulation
