@@ -21,7 +21,8 @@ from npudoctor.families.katago.config import read_config
 from npudoctor.families.katago.implied import implied_settings
 from npudoctor.families.loading import load_model
 from npudoctor.jobs.explain import explain_text
-from npudoctor.numerics.feeds import read_feed, why_not_fed
+from npudoctor.numerics.feeds import why_not_fed
+from npudoctor.numerics.inputs.given import read_given
 from npudoctor.text import decode
 
 NET = net_file()
@@ -182,7 +183,7 @@ def test_an_oversized_npz_is_refused_before_memory_is_taken(start, stated_size, 
             archive.writestr(name, start + bytes(2**23))
             archive.getinfo(name).file_size = stated_size or archive.getinfo(name).file_size
     with refused_with_little_memory(cause):
-        read_feed(tmp_path / "in.npz", two_inputs.source)
+        read_given([tmp_path / "in.npz"], two_inputs.source)
 
 
 def test_a_full_disk_is_no_verdict_on_the_device(tmp_path, monkeypatch):
