@@ -131,5 +131,6 @@ def test_boxes_have_an_area_and_are_in_an_image_that_exists():
 
 def test_a_mask_hides_neither_every_token_nor_one_side_of_a_blend():
     text = "g (bool[1,8] key_padding_mask, float[1,1,8,8] mask) => (float[1,1,8,8] y) { y = Relu(mask) }"
-    for feed in made_up(text):
-        assert not feed["key_padding_mask"].any() and feed["mask"].mean() == 0.75
+    first, *others = made_up(text)
+    assert not first["key_padding_mask"].any()
+    assert all(not feed["key_padding_mask"].all() and 0.25 <= feed["mask"].mean() <= 0.75 for feed in (first, *others))

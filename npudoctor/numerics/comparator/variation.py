@@ -10,7 +10,8 @@ from .rules import GAP, Array, Pair, Rule, masked, rms
 SMALLEST_SCORE = 0.05
 _FEWEST_SAMPLES = 8  # to tell an offset from what varies
 _FEW_COLUMNS = 8  # so few are quantities of their own; many are a pattern, as logits and embeddings are
-_LARGE_OFFSET = 16  # by itself, and against the column's spread
+_HIDING_OFFSET = 2  # times the spread; a smaller one is part of the values' own size
+_LARGE_OFFSET = 16  # for one of many columns: by itself, and against the column's spread
 _CHANCE_BITS = 12  # a column is small by nature if chance would make it so once in 2^12 times
 _DEAD = 2.0**-12  # of the usual column's size: training leaves a few such among many
 _MOST_VALUES = 2**21
@@ -55,12 +56,13 @@ def _errors(differences: Array, values: Array, rule: Rule) -> Iterator[float]:
     if not values.size:
         return
     samples, means, spreads = known.sum(axis=0), np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-    is_offset = (np.abs(means) > _LARGE_OFFSET * np.maximum(spreads, 1)) | (len(means) <= _FEW_COLUMNS)
-    is_centred = is_offset & (samples >= _FEWEST_SAMPLES) & (spreads > _CONSTANT * np.abs(means))
+    is_few, is_sampled = len(means) <= _FEW_COLUMNS, samples >= _FEWEST_SAMPLES
+    is_offset = np.abs(means) > (_HIDING_OFFSET * spreads if is_few else _LARGE_OFFSET * np.maximum(spreads, 1))
+    is_centred = is_offset & is_sampled & (spreads > _CONSTANT * np.abs(means))
     values = values - means * is_centred
-    sizes, is_few = np.sqrt(np.nanmean(values**2, axis=0)), len(means) <= _FEW_COLUMNS
+    sizes = np.sqrt(np.nanmean(values**2, axis=0))
     least = max(0 if is_few else _DEAD * float(np.median(sizes)), SMALLEST_SCORE if rule.get("has_scores") else 0)
-    for group in np.eye(len(means), dtype=bool) if is_few and is_centred.all() else _by_size(sizes, samples):
+    for group in np.eye(len(means), dtype=bool) if is_few and is_sampled.all() else _by_size(sizes, samples):
         inside = known & group
         size = max(_spread(values[inside]), least)
         yield rms(differences[inside]) / size if size else 0
@@ -68,7 +70,8 @@ def _errors(differences: Array, values: Array, rule: Rule) -> Iterator[float]:
 
 def _spread(values: Array) -> float:
     size, spread = rms(values), rms(values - values.mean())
-    return spread if values.size >= _FEWEST_SAMPLES and spread > _CONSTANT * size else size
+    is_hidden = abs(values.mean()) > _HIDING_OFFSET * spread > _CONSTANT * size
+    return spread if values.size >= _FEWEST_SAMPLES and is_hidden else size
 
 
 def _by_size(sizes: Array, samples: Array) -> Iterator[Array]:
