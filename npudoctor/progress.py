@@ -16,5 +16,9 @@ class Progress:
     def finding(self, text: str) -> None:
         """Something is now known."""
 
+    def interim(self, text: str, is_awaited: bool = False) -> None:
+        """A finding that the report will tell again. With `is_awaited`, it is what a waiting user waits for."""
+        self.finding(text)
+
     def confirm(self, question: str) -> bool:
         return False

@@ -95,7 +95,7 @@ def test_the_page_in_a_browser(run):
         page.goto((run.out / "report.html").as_uri())
         assert page.inner_text("h1") == "CRASHES: <b>m.onnx on NPU" and len(fetched) == 1
         assert page.locator("img, b, script").count() == 0 and "onerror" in page.locator("#graph title").text_content()
-        assert "NPU_TILES=1" in page.inner_text(".steps")
+        assert "NPU_TILES=1" in page.inner_text("#opening")
         assert page.locator(".steps").bounding_box()["y"] < page.locator("#experiments").bounding_box()["y"]
         assert page.locator("#experiments tr", has_text="NPU_TILES=1").locator(".passes").count() == 2
         log = page.locator("#trials pre").first

@@ -40,7 +40,7 @@ def test_three_faults_are_removed_in_turn_and_the_bundle_shows_each(scripted, tm
         *(run_on_cpu(m, feed)[0] for m in (onnx.load(tmp_path / "fixed.onnx"), model)), atol=1e-5
     )
     assert all(
-        name in (tmp_path / "o/report.html").read_text() for name in ('id="faults"', 'id="position"', "Reproducer 3")
+        name in (tmp_path / "o/report.html").read_text() for name in ('id="faults"', 'id="picture"', "Reproducer 3")
     )
 
     zipfile.ZipFile(tmp_path / "o/bundle.zip").extractall(received := tmp_path / "received")

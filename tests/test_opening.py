@@ -4,13 +4,19 @@ import io
 
 import pytest
 from rich.console import Console
-from support import linux_only
+from support import linux_only, model_from
+from toys.toy_target import Chip, lacking, searched
 
 from npudoctor import Options, Report, check
+from npudoctor.cli.display import Display
+from npudoctor.core.fault_facts import Cure
 from npudoctor.core.records import Measurement
+from npudoctor.core.run_facts import FileWritten
 from npudoctor.families.katago.request import resolve
 from npudoctor.report import summary
+from npudoctor.report.assembly import Surroundings, build_report
 from npudoctor.report.findings import Failure, ModelFacts, Workaround
+from npudoctor.report.markdown import overview
 from npudoctor.report.opening import opening
 from npudoctor.report.terminal import show_report
 
@@ -39,7 +45,10 @@ def way(**fields):
 def test_the_config_line_stands_alone_before_the_details():
     text = shown(crashed(way(config=["a = 1"])))
     assert "\n\n    a = 1\n\n" in text and text.index("Do this:") < text.index("a = 1") < text.index("What happened")
-    assert "Getting net.bin.gz ready for the NPU crashes. The bug appears to be in the compiler." in text
+    assert (
+        "Getting net.bin.gz ready for the NPU crashes." in text
+        and text.count("The bug appears to be in the compiler.") == 1
+    )
 
 
 def test_a_compile_is_not_called_a_run():
@@ -49,7 +58,7 @@ def test_a_compile_is_not_called_a_run():
 def test_what_is_unverified_or_unsafe_is_never_the_thing_to_do():
     doubtful = way(verified=False, config=["a = 1"]), way(overflows=True, config=["b = 1"])
     plain = opening(crashed(*doubtful, next_steps=["Report it."]))
-    assert (plain.action, plain.config, len(plain.sentences)) == ("Report it.", [], 2)
+    assert (plain.action, plain.config, len(plain.sentences)) == ("Report it.", [], 1)
 
 
 @linux_only
@@ -77,3 +86,37 @@ def test_smoke_counts_its_verdicts_apart_and_keeps_errors_out_of_the_accuracy():
     assert summary.headline(report) == "FAILS: 4 models: 2 pass, 1 fails with an error, 1 crashes"
     header, *_, last = summary.table(report)
     assert (last[header.index("Against FP32")], last[header.index("Problem")]) == ("", "Bad.")
+
+
+def repaired(tmp_path):
+    text = "g (float[2,3] x) => (float[2,3] y) { a = Sin(x)  b = Softplus(a)  c = Cos(b)  y = HardSwish(c) }"
+    chip = Chip(lacking(Softplus="too smooth", HardSwish="too hard"))
+    evidence = searched(model_from(text), chip, tmp_path, fix=True)
+    evidence.add(FileWritten("fixed.onnx", evidence.last(Cure).trial))
+    return build_report(evidence, Surroundings("npudoctor", "fix", "", [], [], {}, [], []))
+
+
+def test_a_repair_is_green_comes_first_and_tells_each_fault_once(tmp_path):
+    report = repaired(tmp_path)
+    show_report(Console(file=(coloured := io.StringIO()), force_terminal=True, color_system="standard"), report)
+    assert coloured.getvalue().lstrip().startswith("\x1b[1;32mFIXED")
+    for view in (shown(report), overview(report)):
+        assert view.index("Use fixed.onnx in place of model.onnx") < view.index("too smooth")
+        assert [view.count(told) for told in ("too smooth", "too hard", "at 'b'", report.faults[0].remedy[:12])] == [
+            1
+        ] * 4
+
+
+def test_the_picture_marks_each_fault_and_what_replaced_it(tmp_path):
+    picture = repaired(tmp_path).picture
+    marked = [(block.state, block.operators, block.faults) for block in picture.before]
+    assert marked == [("kept", "Sin", []), ("fault", "Softplus", [1]), ("kept", "Cos", []), ("fault", "HardSwish", [2])]
+    assert [block.state for block in picture.after] == ["kept", "new", "kept", "new"]
+
+
+def test_progress_repeats_nothing_in_a_log(capsys):
+    with Display() as display:
+        for _ in range(2):
+            display.phase("Cutting", 60)
+            display.interim("The compiler aborted.")
+    assert [line.partition(" ")[2] for line in capsys.readouterr().err.splitlines()] == ["Cutting..."]

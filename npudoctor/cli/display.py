@@ -1,4 +1,4 @@
-"""Progress on stderr: live on a terminal, plain lines anywhere else. The report goes to stdout."""
+"""Progress on stderr: one live line on a terminal, and elsewhere lines that never repeat. Reports go to stdout."""
 
 import json
 import sys
@@ -6,14 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import click
 import msgspec
-import rich.progress
 from rich.console import Console
-from rich.table import Column
+from rich.live import Live
+from rich.text import Text
 
 from npudoctor.progress import Progress
 from npudoctor.report.lines import show_line
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _PIPED_WIDTH = 200
 _ANNOUNCE_AFTER = 3  # seconds; with no terminal, only a step that lasts gets a line
+_LONG_WAIT = 60  # seconds, after which a workaround is told at once, and not only in the report
 
 
 def console(stderr: bool = False) -> Console:
@@ -37,6 +38,19 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(value), indent=1))
 
 
+@dataclass(eq=False)
+class _Task:
+    what: str
+    total: float | None
+    done: float = 0
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+
+    def __str__(self) -> str:
+        return f"{self.what} ({min(self.done / self.total, 1):.0%})" if self.total else self.what
+
+
 class Display(Progress):
     def __init__(self, beside_program: bool = False) -> None:
         """`beside_program`: another program owns the terminal and stdout."""
@@ -44,45 +58,45 @@ class Display(Progress):
         self._report_console = console(stderr=beside_program)
         self._live = self._console.is_terminal and not beside_program
         self._started = time.monotonic()
-        self._bars = rich.progress.Progress(
-            rich.progress.TextColumn(
-                "{task.description}", markup=False, table_column=Column(no_wrap=True, overflow="crop")
-            ),
-            rich.progress.BarColumn(20),
-            rich.progress.TimeElapsedColumn(),
-            console=self._console,
-            transient=True,
-            redirect_stdout=False,
-            refresh_per_second=2,
-        )
+        self._phase = self._latest = ""
+        self._tasks: list[_Task] = []
+        self._said: set[str] = set()
+        self._line = Live(get_renderable=self._status, console=self._console, transient=True, redirect_stdout=False)
 
     def __enter__(self) -> Self:
         if self._live:
-            self._bars.start()
+            self._line.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._live:
-            self._bars.stop()
+            self._line.stop()
 
     @contextmanager
     def task(self, what: str, total: float | None = None) -> Iterator[Callable[[int], None]]:
-        announcement = threading.Timer(_ANNOUNCE_AFTER, self._say, [f"{what}..."])
+        announcement = threading.Timer(_ANNOUNCE_AFTER, self._say_once, [f"{what}..."])
         if not self._live:
             announcement.start()
-        bar = self._bars.add_task(printable(what), total=total)
+        self._tasks.append(task := _Task(what, total))
         try:
-            yield partial(self._bars.advance, bar)
+            yield task.advance
         finally:
             announcement.cancel()
-            self._bars.remove_task(bar)
+            self._tasks.remove(task)
 
     def phase(self, what: str, seconds_left: float | None = None) -> None:
         left = "" if seconds_left is None else f" (about {max(1, round(seconds_left / 60))} min left)"
-        self._say(f"{what}{left}...")
+        self._phase = what + left
+        if not self._live:
+            self._say_once(f"{what}...")
 
     def finding(self, text: str) -> None:
         self._say(text)
+
+    def interim(self, text: str, is_awaited: bool = False) -> None:
+        self._latest = text
+        if is_awaited and time.monotonic() - self._started > _LONG_WAIT:
+            self._say_once(text)
 
     def confirm(self, question: str) -> bool:
         if not (self._console.is_terminal and sys.stdin.isatty()):
@@ -106,6 +120,20 @@ class Display(Progress):
         yield
         self.__enter__()
 
-    def _say(self, text: str) -> None:
+    def _status(self) -> Text:
+        doing = next((str(task) for task in list(self._tasks)), "")
+        parts = " | ".join(filter(None, (self._phase, doing, self._latest)))
+        text = " ".join(printable(parts).split())
+        return Text.assemble((self._clock(), "dim"), text, no_wrap=True, overflow="crop")
+
+    def _clock(self) -> str:
         minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
-        show_line(self._console, f"[{minutes}:{seconds:02}] ", "dim", text)
+        return f"[{minutes}:{seconds:02}] "
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._say(text)
+
+    def _say(self, text: str) -> None:
+        show_line(self._console, self._clock(), "dim", text)

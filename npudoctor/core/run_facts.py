@@ -15,6 +15,7 @@ from npudoctor.core.trial import Trial
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.explain.explanation import Explanation
 from npudoctor.graph.formats import Format
+from npudoctor.graph.store import GraphFile
 from npudoctor.numerics.headroom import FP16_MAX
 from npudoctor.supervisor.conversation import about_children
 from npudoctor.supervisor.outcome import Outcome, Verdict
@@ -84,6 +85,12 @@ class EventsUnreadable(Fact): ...
 
 
 # The model and its inputs.
+
+
+class Inspected(Fact):
+    """The model's graph, as it was asked for."""
+
+    graph: GraphFile
 
 
 class SizesChosen(Fact):

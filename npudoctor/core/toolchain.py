@@ -70,6 +70,10 @@ class Narrator(Role):
         """Says whose bug it is when no trial pointed at the model. `fails_elsewhere`: through another runtime too."""
         return f"{target.toolchain.title} or what lies below it; no trial told them apart"
 
+    def code_to_open(self, target: Target, path: str) -> list[str]:
+        """Returns the lines with which a program opens that model on this target, or else just its path."""
+        return [path]
+
     def reader(self, target: Target) -> str:
         return f"{target.toolchain.title}'s model reader"
 

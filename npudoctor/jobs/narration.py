@@ -18,24 +18,27 @@ from npudoctor.report.report import Report
 _MOST_LEFT_OUT = 3
 
 
-def narrate(item: Fact, progress: Progress) -> None:
+def narrate(item: Fact, progress: Progress, goes_on_after_a_cure: bool) -> None:
     for section, text in statements(item):
-        if section == "causes":
-            progress.finding(text)
+        if section in ("causes", "places"):
+            progress.interim(text)
     match item:
         case Baseline(trial=trial, model=model) if model and trial.passed:
-            progress.finding("The model compiles." if trial.stage == "compile" else "The model compiles and infers.")
+            progress.interim("The model compiles." if trial.stage == "compile" else "The model compiles and infers.")
         case Baseline(trial=trial, model=model, name="") if model:
-            progress.finding(in_words(trial))
+            progress.interim(in_words(trial))
         case Fault(applied=applied) if applied:
-            progress.finding(f"With {applied[-1].name}, it still fails. {in_words(item.trial)}")
+            progress.interim(f"With {applied[-1].name}, it still fails. {in_words(item.trial)}")
         case LikelyCures(candidates=candidates):
-            progress.finding(f"Likely cures, not yet verified: {'; '.join(map(name_of, candidates))}.")
+            progress.interim(f"Likely cures, not yet verified: {'; '.join(map(name_of, candidates))}.")
         case Shipped():
             found = of_shipped(item)
-            progress.finding(f"{'Verified' if found.verified else 'Unverified'} workaround: {found.summary}")
+            progress.interim(
+                f"{'Verified' if found.verified else 'Unverified'} workaround: {found.summary}",
+                is_awaited=goes_on_after_a_cure,
+            )
         case Measured(row) if row.trial is not None:
-            progress.finding(f"{row.name}: {row.verdict}")
+            progress.interim(f"{row.name}: {row.verdict}")
 
 
 def tell_what_was_written(report: Report, out: Path, left_out: Sequence[str], progress: Progress) -> None:

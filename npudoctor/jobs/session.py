@@ -66,7 +66,7 @@ class Session:
     def __init__(self, command: str, out: Path, scratch: Scratch, options: Options, progress: Progress) -> None:
         store = Store(scratch.folder, progress)
         self.lab, self.files, self.progress = Lab(out, scratch, store, options, progress), RunFiles(out), progress
-        self.evidence = Evidence(lambda fact: narrate(fact, progress))
+        self.evidence = Evidence(lambda fact: narrate(fact, progress, command == "check"))
         self._referee = Referee(store, [SupervisedWitness(self.lab, about) for about in WITNESSES], options.tolerance)
         self._command, self._options = command, options
         self._created = datetime.now(UTC).isoformat(timespec="seconds")

@@ -35,8 +35,10 @@ from npudoctor.report.conclusions.changes import changes_since
 from npudoctor.report.conclusions.experiments import experiments
 from npudoctor.report.conclusions.faults import distinct_faults, fault_found
 from npudoctor.report.conclusions.outcomes import in_words
+from npudoctor.report.conclusions.picture import picture
 from npudoctor.report.conclusions.sections import Section
 from npudoctor.report.conclusions.statements import statements
+from npudoctor.report.conclusions.usage import usage
 from npudoctor.report.conclusions.workarounds import workarounds
 from npudoctor.report.findings import Failure, FaultFound, ModelFacts
 from npudoctor.report.report import Report
@@ -89,6 +91,8 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
         headroom=[found.headroom for found in evidence.of(HeadroomMeasured)],
         layer_errors=list(layers.layers) if layers else [],
         model_map=_model_map(evidence),
+        picture=picture(evidence),
+        usage=usage(evidence),
         **said,
         objections=objections(evidence) if around.strict else [],
         tool=around.tool,
@@ -142,8 +146,12 @@ def _sections(evidence: Evidence) -> dict[str, Any]:
         lines += [(0, "advice", text) for text in changes_since(earlier, rows_of(evidence), ran_on(evidence))]
     sections: dict[str, Any] = {section: [] for section in get_args(Section)}
     for number, section, text in sorted(dict.fromkeys(lines), key=lambda line: line[0]):
-        numbered = section == "causes" and number and len(groups) > 1
-        sections[section].append(f"Fault {number}: {text}" if numbered else text)
+        is_cause = section in ("causes", "places")
+        numbered = f"Fault {number}: {text}" if is_cause and number and len(groups) > 1 else text
+        sections["causes" if is_cause else section].append(numbered)
+        if section == "places":
+            sections["places"].append(numbered)
+    sections["tabled"] = sections.pop("places")
     return sections
 
 

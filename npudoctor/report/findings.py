@@ -1,6 +1,6 @@
 """The parts of a report. docs/report.md describes each field."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -37,7 +37,22 @@ class FaultFound(Struct, kw_only=True):
     owner: str = ""
     trial: int | None = None
     details: Reproducer | None = None
+    place: str = ""  # its nodes, in words
     brief: str = ""  # the culprit in a few words
+
+
+class Block(Struct, frozen=True):
+    """Nodes that follow each other in a graph, and are alike in the picture."""
+
+    state: Literal["kept", "fault", "new", "cpu"]
+    nodes: int
+    operators: str
+    faults: list[int] = []  # their numbers
+
+
+class Picture(Struct, frozen=True):
+    before: list[Block]
+    after: list[Block] = []  # with the best workaround that changes the model
 
 
 class Experiment(Struct, kw_only=True):

@@ -4,6 +4,7 @@ import re
 
 from npudoctor.core.toolchain import IssueField, Narrator
 from npudoctor.report import summary
+from npudoctor.report.opening import opening
 from npudoctor.report.report import Report
 from npudoctor.text import describe_changes, printable
 
@@ -26,7 +27,10 @@ def fenced(text: str) -> str:
 
 def overview(report: Report) -> str:
     parts = [f"**{escape(summary.headline(report))}**"]
-    if rows := summary.table(report):
+    if plain := opening(report):
+        parts += [escape(f"Do this: {plain.action}")] if plain.action else []
+        parts += [fenced("\n".join(plain.config))] if plain.config else []
+    for rows in filter(None, (summary.fault_rows(report), summary.table(report))):
         lines = [f"| {' | '.join(map(escape, row))} |" for row in rows]
         parts.append("\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]))
     for title, texts in summary.sections(report):

@@ -1,9 +1,10 @@
-"""How a report of a failure opens: what went wrong in plain words, and the one thing to do."""
+"""How a report opens: what was written or what went wrong, in plain words, and the one thing to do."""
 
 from typing import NamedTuple
 
 from npudoctor.report.findings import Failure, Workaround
 from npudoctor.report.report import Report
+from npudoctor.report.summary import best_workaround, opens_with_advice
 
 _WHAT = {
     "error": "stops with an error",
@@ -15,27 +16,25 @@ _WHAT = {
 }
 _BEFORE_THE_MODEL = ("start", "import", "devices")
 _PREPARING = ("read", "compile", "load")
-_LONGEST_OWNER = 100  # a longer one hedges, and belongs with the details
 
 
 class Opening(NamedTuple):
     sentences: list[str]
     action: str
-    config: list[str]  # lines to copy
+    config: list[str]  # lines to copy, of a config or of code
     afterword: str
 
 
 def opening(report: Report) -> Opening | None:
     """Returns None where the headline says enough."""
-    failure = report.failure
-    if report.command != "check" or not failure or report.verdict not in _WHAT or not report.models:
+    failure, best = report.failure, best_workaround(report)
+    if report.fixed:
+        return _of_a_file(report, best)
+    if not (failure and opens_with_advice(report)):
         return None
-    best = next((way for way in report.workarounds if way.verified and not way.overflows), None)
     sentences = [_what_happened(report, failure)]
     if len(report.faults) > 1:
         sentences.append(f"There are {len(report.faults)} separate faults.")
-    elif 0 < len(failure.owner) <= _LONGEST_OWNER:
-        sentences.append(f"The bug appears to be in {failure.owner}.")
     if not best:
         return Opening(sentences, next(iter(report.next_steps), ""), [], "")
     sentences.append(_how_far_it_was_shown(best))
@@ -45,6 +44,14 @@ def opening(report: Report) -> Opening | None:
     action = f"Make {lines} in your config file. If a key is there already, edit that line."
     copy = f"Or use {best.config_file}, in the report's folder: it is a copy of your config with {lines} made."
     return Opening(sentences, action, best.config, copy if best.config_file else "")
+
+
+def _of_a_file(report: Report, best: Workaround | None) -> Opening:
+    """The table of faults tells the remedies, so they are told here only where they change how the file is used."""
+    if best and not report.usage:
+        return Opening([], f"{best.summary}.", best.config, "")
+    action = f"Use {report.fixed} in place of {report.models[0].name}{':' if report.usage else '.'}"
+    return Opening([], action, report.usage, f"{best.summary}." if best and best.script else "")
 
 
 def _what_happened(report: Report, failure: Failure) -> str:

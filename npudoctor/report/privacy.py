@@ -47,9 +47,21 @@ _PATTERNS = [
 # Values that we chose, and that a reader of the report depends on.
 _STRUCTURAL = {"verdict", "kind", "stage", "stages", "route", "source", "on_cut", "on_whole", "tried", "log", "sha256"}
 _STRUCTURAL |= {"device", "runtime", "provider", "platform", "batch", "verified_stage", "command", "status"}
-_STRUCTURAL |= {"checked", "runs_on", "issue_form", "precision", "rules", "model_map"}
+_STRUCTURAL |= {"checked", "runs_on", "issue_form", "precision", "rules", "model_map", "state"}
 # What a reader must find again, on the disk or in the model, even if it looks random.
-_NAMES = {"path", "passing", "arrays", "fixed", "script", "model", "models", "operators", "rewritten", "layer_errors"}
+_NAMES = {
+    "usage",
+    "path",
+    "passing",
+    "arrays",
+    "fixed",
+    "script",
+    "model",
+    "models",
+    "operators",
+    "rewritten",
+    "layer_errors",
+}
 
 
 class Scrubber:

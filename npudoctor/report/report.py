@@ -14,7 +14,7 @@ from npudoctor.graph.placement import Placement
 from npudoctor.host.event_parsing import Event
 from npudoctor.host.facts import Check
 from npudoctor.numerics.accuracy import Accuracy
-from npudoctor.report.findings import Cell, Experiment, Failure, FaultFound, ModelFacts, Workaround
+from npudoctor.report.findings import Cell, Experiment, Failure, FaultFound, ModelFacts, Picture, Workaround
 from npudoctor.supervisor.dumps import Dump
 from npudoctor.supervisor.outcome import Verdict
 from npudoctor.text import decode, read_bytes
@@ -31,10 +31,13 @@ class Report(Struct, kw_only=True):
     failure: Failure | None = None
     ran_on: dict[str, str] = {}
     causes: list[str] = []
+    tabled: list[str] = []  # those of the causes that a fault's `place` and `remedy` tell too
     faults: list[FaultFound] = []
     reproducer: Reproducer | None = None
     workarounds: list[Workaround] = []
     fixed: str | None = None  # the verified file that `fix` wrote; for a split, its script
+    usage: list[str] = []  # lines of code that open it
+    picture: Picture | None = None
     experiments: list[Experiment] = []
     releases: Releases | None = None
     accuracy: Accuracy | None = None

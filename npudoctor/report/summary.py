@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from npudoctor.core.records import Measurement
 from npudoctor.graph.placement import Placement
-from npudoctor.report.findings import FaultFound, Workaround
+from npudoctor.report.findings import Workaround
 from npudoctor.report.grid import grid, text_rows
 from npudoctor.report.report import Report
 from npudoctor.text import count, describe_changes, describe_sizes, spell_share
@@ -82,6 +82,11 @@ def _if_split(report: Report) -> str:
     return f", a split with {spell_share(best.share)} of the arithmetic on the device"
 
 
+def tone(report: Report) -> str:
+    """Returns the verdict whose colour the headline takes."""
+    return "warning" if report.objections else "pass" if report.fixed else report.verdict
+
+
 def _mixed_headline(report: Report, subject: str) -> str:
     """One model's verdict must not be read as that of them all."""
     rows = report.measurements
@@ -104,8 +109,9 @@ def sections(report: Report) -> list[Section]:
         about = [Section("Where", grid(report.cells).legend), Section("What to do", deeper)]
         return [section for section in about if section.lines]
     failure, happened = report.failure, []
-    if failure:
+    if failure and not fault_rows(report):
         happened.append(failure.summary + (f" Status: {failure.status}." if failure.status else ""))
+        happened.append(failure.owner and f"The bug appears to be in {failure.owner}.")
     elif report.verdict == "pass" and report.command in ("check", "fix"):
         happened.append(_pass(report))
     happened += [f"System event: {event.text} ({_SOURCES[event.source]})" for event in report.events[:3]]
@@ -114,20 +120,20 @@ def sections(report: Report) -> list[Section]:
         where.append(f"The fault is in {failure.library}.")
     if report.objections:
         happened.append(f"--strict makes this exit with 1, as {' and '.join(report.objections)}.")
-    several = report.faults if len(report.faults) > 1 else []
-    why = list(report.causes)
-    if failure and failure.owner and not several:
-        why.append(f"The bug appears to be in {failure.owner}.")
-    steps = [f"{number}. {workaround_line(found)}" for number, found in enumerate(report.workarounds, 1)]
+    best = best_workaround(report)
+    ways = [way for way in report.workarounds if way is not best]
+    steps = [f"{number}. {workaround_line(way)}" for number, way in enumerate(ways, 1)]
+    told = report.next_steps[:1] if opens_with_advice(report) and not best else []
     found = [
+        Section("Verified", [f"To {best.verified_stage}: {best.cost}."] if best else []),
         Section("What happened", happened),
         Section("Where", where),
-        Section("Faults", [f"{number}. {fault_line(fault)}" for number, fault in enumerate(several, 1)]),
-        Section("Why", why),
+        Section("Why", [cause for cause in report.causes if cause not in report.tabled]),
         Section("Placement", _placement(report.placement) if report.placement else []),
         Section("Result", report.advice),
         Section("Warnings", report.warnings),
-        Section("What to do", steps + report.next_steps),
+        Section("Other ways", steps if best else []),
+        Section("What to do", ([] if best else steps) + [step for step in report.next_steps if step not in told]),
         Section("Ruled out", _ruled_out(report)),
         Section("Notes", report.notes),
         Section("Not tested", report.not_tested + _unavailable(report)),
@@ -143,10 +149,27 @@ _SOURCES = {
 }
 
 
-def fault_line(fault: FaultFound) -> str:
-    place = f" At: {', '.join(fault.operators[:8])}." if fault.operators else ""
-    owner = f" The bug appears to be in {fault.owner}." if fault.owner else ""
-    return f"{fault.summary}{place}{owner} Remedy: {fault.remedy or 'none was found'}."
+def opens_with_advice(report: Report) -> bool:
+    """Says whether the report begins with the one thing to do."""
+    has_failure = bool(report.failure and report.models) and report.verdict != "unavailable"
+    return bool(report.fixed) or (has_failure and report.command in ("check", "fix"))
+
+
+def best_workaround(report: Report) -> Workaround | None:
+    ways = (way for way in report.workarounds if way.verified and not way.overflows)
+    return next(ways, None) if opens_with_advice(report) else None
+
+
+def fault_rows(report: Report) -> list[list[str]]:
+    """Returns each fault once, with its place and its remedy, under a header row. Columns with nothing are left out."""
+    rows, failure = [["", "Fault", "Place", "Remedy"]], report.failure
+    for number, fault in enumerate(report.faults, 1):
+        what = f"{failure.summary} Status: {failure.status}." if number == 1 and failure and failure.status else ""
+        what = what or (failure.summary if number == 1 and failure else fault.summary)
+        owner = f" The bug appears to be in {fault.owner}." if fault.owner else ""
+        rows.append([str(number), what + owner, fault.place or ", ".join(fault.operators[:8]), fault.remedy or ""])
+    wanted = [column for column in range(len(rows[0])) if any(row[column] for row in rows[1:])]
+    return [[row[column] for column in wanted] for row in rows] if wanted else []
 
 
 def workaround_line(found: Workaround) -> str:

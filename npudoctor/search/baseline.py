@@ -11,6 +11,7 @@ from npudoctor.core.run_facts import (
     FirstTrial,
     HasDefaults,
     InputsRefused,
+    Inspected,
     Invalid,
     OtherBatch,
     ReferenceFails,
@@ -57,6 +58,7 @@ def note_what_is_left(case: Case, setup: Setup) -> None:
 def inspect_model(case: Case, setup: Setup) -> None:
     """Notes what can be known of the model before any device sees it."""
     evidence, graph = case.evidence, case.graph(setup.variant)
+    evidence.add(Inspected(graph))
     if case.model.is_authored and graph.format is ONNX:
         if complaint := why_invalid(graph):
             evidence.add(Invalid(complaint))

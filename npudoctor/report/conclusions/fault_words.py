@@ -67,22 +67,25 @@ def _first_wrong(item: FirstWrongNode) -> Statements:
         yield "causes", f"It goes wrong at or before {node}. The nodes before that one gave no clear result alone."
 
 
+def place_of(item: Isolated) -> str:
+    operators = [operator for _, operator in item.nodes]
+    kinds = ", ".join(operators[:_MOST_NAMED]) + (", ..." if len(operators) > _MOST_NAMED else "")
+    arguments = f" ({', '.join(item.arguments)})" if item.arguments else ""
+    place = f"{'at' if len(operators) == 1 else 'ending at'} {item.nodes[-1][0]!r}"
+    return f"{count(len(operators), 'node')} of {item.model_nodes:,}: {kinds}{arguments}, {place}"
+
+
 @about_fault.register
 def _isolated(item: Isolated) -> Statements:
     if item.anything_fails:
         yield "causes", f"Even {UNRELATED_GRAPH} fails in the same way, so the model is not the cause."
         return
-    operators = [operator for _, operator in item.nodes]
-    kinds = ", ".join(operators[:_MOST_NAMED]) + (", ..." if len(operators) > _MOST_NAMED else "")
-    arguments = f" ({', '.join(item.arguments)})" if item.arguments else ""
-    place = f"{'at' if len(operators) == 1 else 'ending at'} {item.nodes[-1][0]!r}"
-    size = f"{count(len(operators), 'node')} of {item.model_nodes:,}"
     if item.fault.trial.verdict != "timeout":
-        yield "causes", f"It takes {size}: {kinds}{arguments}, {place}."
-    elif len(operators) > max(item.model_nodes / 2, 1):
+        yield "places", f"It takes {place_of(item)}."
+    elif len(item.nodes) > max(item.model_nodes / 2, 1):
         yield "causes", "No small part of the graph is too slow by itself, so the time is spread over it."
     else:
-        yield "causes", f"The time goes to {size}: {kinds}{arguments}, {place}."
+        yield "places", f"The time goes to {place_of(item)}."
     if item.misread:
         name, read, right = item.misread
         shapes = f"{spell_shape(read)}, where the reference gives {spell_shape(right)}"
@@ -125,7 +128,7 @@ def _tried(item: Tried) -> Statements:
 @about_fault.register
 def _removed(item: Removed) -> Statements:
     if item.changed_the_failure and isinstance(item.remedies[0], FixShapes) and item.remedies[0].sizes:
-        yield "causes", "Static shapes remove this fault."
+        yield "places", "Static shapes remove this fault."
 
 
 @about_fault.register
@@ -133,7 +136,7 @@ def _cure(item: Cure) -> Statements:
     target = item.setup.target
     match item.remedies:
         case (FixShapes(sizes=sizes, required=required),) if sizes and target.toolchain.needs_static_shapes(target):
-            yield "causes", "Dynamic dimensions are the cause: it passes with static shapes."
+            yield "places", "Dynamic dimensions are the cause: it passes with static shapes."
             for (name, axis), size in required.items():
                 what = "channel count" if axis == 1 else f"axis {axis}"
                 yield "causes", f"The {what} of {name!r} is left dynamic, but by the weights it must be {size}."

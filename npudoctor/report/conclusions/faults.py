@@ -8,6 +8,7 @@ from npudoctor.core.remedies import FixShapes, Remedies
 from npudoctor.core.run_facts import Baseline
 from npudoctor.core.trial import DECLINED
 from npudoctor.report.conclusions.blame import owner
+from npudoctor.report.conclusions.fault_words import place_of
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.findings import FaultFound
 from npudoctor.text import listed
@@ -43,6 +44,7 @@ def fault_found(group: list[Fault], evidence: Evidence) -> FaultFound:
         owner=owner(first, evidence),
         trial=first.trial.id,
         details=saved,
+        place=next((place_of(found) for found in evidence.about(first, Isolated) if not found.anything_fails), ""),
         brief=_brief(first, operators, evidence),
     )
 

@@ -3,5 +3,6 @@
 from collections.abc import Iterator
 from typing import Literal
 
-Section = Literal["causes", "warnings", "notes", "not_tested", "next_steps", "advice"]
+# What stands under "places" is a cause that the table of faults tells already.
+Section = Literal["causes", "places", "warnings", "notes", "not_tested", "next_steps", "advice"]
 Statements = Iterator[tuple[Section, str]]

@@ -1,5 +1,6 @@
 """ONNX Runtime Web, in the user's own browser. Its device CPU is WebAssembly, and GPU is WebGPU."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -146,6 +147,10 @@ class Browser(PythonToolchain, Installer, Adviser, Inspector):
 
     def implementation(self, target: Target) -> str:
         return ONNX_RUNTIME.runtime
+
+    def code_to_open(self, target: Target, path: str) -> list[str]:
+        options = json.dumps({"executionProviders": ["webgpu" if _on_gpu(target) else "wasm"]})
+        return [f"const session = await ort.InferenceSession.create({json.dumps(Path(path).name)}, {options});"]
 
     def owner(self, target: Target, failure: Outcome, fails_elsewhere: bool) -> str:
         if "shader-f16" in failure.reason and not failure.info["adapter"]["fp16"]:

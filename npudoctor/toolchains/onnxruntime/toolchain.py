@@ -87,6 +87,11 @@ class OnnxRuntime(PythonToolchain, Installer, Adviser, Inspector):
             return {}
         return {"onnxruntime": f"ONNX Runtime {outcome.info['onnxruntime']} with {outcome.info['provider']}"}
 
+    def code_to_open(self, target: Target, path: str) -> list[str]:
+        if target.provider == CPU_PROVIDER:
+            return [f"session = onnxruntime.InferenceSession({path!r}, providers=[{CPU_PROVIDER!r}])"]
+        return [f"session = onnxruntime.InferenceSession({path!r}, ...)  # with your options and provider, as before"]
+
     def owner(self, target: Target, failure: Outcome, fails_elsewhere: bool) -> str:
         return f"ONNX Runtime's {target.provider}, or what lies below it"
 

@@ -230,6 +230,10 @@ class OpenVino(_Intel):
             named.append(NamedTarget(key, f"Intel's compiler for the {name} NPU", Target(self, "NPU", code)))
         return named
 
+    def code_to_open(self, target: Target, path: str) -> list[str]:
+        arguments = [path, target.device, *([dict(target.options)] if target.options else [])]
+        return [f"compiled = openvino.Core().compile_model({', '.join(map(repr, arguments))})"]
+
     def under_wine(self, target: Target) -> bool:
         return super().under_wine(target) and not wheels.may_have_compiler(target.releases.get(self.package))
 
@@ -310,6 +314,9 @@ class OpenVinoProvider(_Intel):
     def at_release(self, target: Target, version: str) -> Target:
         kept = {name: old for name, old in target.releases.items() if name not in wheels.PROVIDER_PACKAGES}
         return replace(target, releases=kept | {self.package: version})
+
+    def code_to_open(self, target: Target, path: str) -> list[str]:
+        return ONNX_RUNTIME.code_to_open(target, path)
 
     def optimizer(self, target: Target) -> Optimizer | None:
         return ONNX_RUNTIME.optimizer(target)
