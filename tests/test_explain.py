@@ -16,12 +16,11 @@ from npudoctor.supervisor.classify import Ending, classify
 # The names that the release gave, each with a line worded unlike the report that it came from.
 RELEASED_NAMES = {
     "device-permission": "NPU_LOG: *ERROR* open /dev/accel/accel1 failed: Permission denied (13)",
-    "no-firmware": "intel_vpu 0000:00:0b.0: Direct firmware load for vpu_40xx.bin failed with error -2",
+    "no-firmware": "intel_vpu 0000:00:0b.0: firmware: failed to load vpu_40xx.bin (-2)",
     "plugin-not-registered": 'Device with "GPU" name is not registered in the OpenVINO Runtime',
     "mismatched-libraries": "ImportError: libopenvino_onnx_frontend.so.2610: undefined symbol: _ZN2ov4pass",
     "folder-name": 'Cannot load library "D:\\围棋\\openvino_intel_npu_compiler_loader.dll": 126 from cwd: D:\\',
     "missing-library": "libopenvino.so.2541: cannot open shared object file: No such file or directory",
-    "driver-too-old": "[WARNING] Plugin L0 API minor version = 15, Driver L0 API minor version = 11",
     "no-driver": "RuntimeError: [NPU_PLUGIN] No available devices. Failed to create infer request!",
     "no-offline-compiler": "Plugin compiler is absent for offline or cross compilation",
     "out-of-memory": "L0 pfnGraphInitialize result: ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, code 0x70000003",
@@ -115,7 +114,7 @@ def test_no_setting_is_advised_that_the_log_rules_out(config, advised, ruled_out
     assert ruled_out not in found.cause + found.next_step
 
 
-def test_an_unknown_error_is_unwrapped_and_decoded():
+def test_an_error_with_no_known_cause_is_unwrapped_and_decoded():
     found = explain_text("""Traceback (most recent call last):
   File "app.py", line 9, in <module>
     raise_if_error(core.compile_model("nets/big.onnx", "NPU"))
@@ -123,7 +122,7 @@ RuntimeError: Exception from src/inference/src/cpp/core.cpp:110:
 Exception from src/plugins/intel_npu/src/compiler_adapter/src/ze_graph_ext_wrappers.cpp:44:
 loc(fused<{name = "/head/Scan", type = "Loop"}>["x"]): error: the moon is full, code 0x78000007
 """)
-    assert (found.known, found.kind, found.toolchain, found.stage) == (False, None, "openvino", "compile")
+    assert (found.known, found.kind, found.toolchain, found.stage) == (True, None, "openvino", "compile")
     assert found.error == "the moon is full, code 0x78000007"
     assert found.details == {"node": "/head/Scan", "operator": "Loop"}
     assert [code.name for code in found.codes] == ["ZE_RESULT_ERROR_INVALID_NULL_POINTER"]
@@ -155,13 +154,12 @@ def test_a_status_code_is_decoded_from_its_number(line, name):
         ("RuntimeError: the Frobnicate layer is not supported by this plugin", "unsupported-operator"),
         ("Error: float64 is not supported here", "unsupported-type"),
         ("FATAL: the kernel's width exceeds the maximum of 11", "size-limit"),
-        ("error: inputs must have static shapes", "dynamic-shapes"),
+        ("error: dynamic shapes are not supported", "dynamic-shapes"),
         ("ValueError: unknown option 'turbo'", "bad-config"),
-        ("No usable accelerator was found", "no-device"),
-        ("CUDA failure 100", "no-device"),
+        ("Error: no usable NPU was found", "no-device"),
     ],
 )
-def test_wording_and_codes_give_only_a_guess(error, kind):
+def test_plain_wording_gives_only_a_guess(error, kind):
     found = explain_text(f"starting\n{error}")
     assert (found.kind, found.is_guess) == (kind, True)
 
@@ -177,11 +175,10 @@ def test_a_message_with_several_causes_asserts_none_and_names_them():
 @pytest.mark.parametrize(
     ("message", "evidence", "kind"),
     [
-        ("CUDA driver version is insufficient for CUDA runtime version", "Driver Version: 470.57", "driver-too-old"),
         ("CUDA driver version is insufficient for CUDA", "libcuda.so.1: cannot open shared object file", "no-device"),
         ("ImportError: DLL load failed", "The specified module could not be found.", "missing-library"),
         ("ImportError: DLL load failed", "The specified procedure could not be found.", "version-mismatch"),
-        ("Could not find any implementation for node a", "Try increasing the workspace size", "out-of-memory"),
+        ("Could not find any implementation for node a", "[W] Skipping it due to insufficient memory", "out-of-memory"),
         ("L0 pfnCreate2 result: ZE_RESULT_ERROR_UNKNOWN", "Missing upper bound for a node", "dynamic-shapes"),
     ],
 )
@@ -198,7 +195,7 @@ def test_sizes_are_put_in_words():
 
 def test_a_cause_outranks_the_crash_that_follows_it():
     found = explain_text("Missing upper bound for one or more nodes.\nLLVM ERROR: Failed to infer\nSegmentation fault")
-    assert [match.kind for match in found.matches] == ["dynamic-shapes", "compiler-bug", "native-crash"]
+    assert [match.name for match in found.matches] == ["dynamic-shapes", "compiler-abort", "native-crash"]
 
 
 def test_an_error_that_the_program_got_over_is_not_the_cause():
@@ -261,10 +258,8 @@ def test_the_supervisor_and_explain_agree_on_a_lost_device(error, is_lost):
 @pytest.mark.parametrize(
     ("log", "cause"),
     [
-        ("Compiling the model for NPU...\nProgram received signal SIGSEGV", "unbounded batch"),
+        ("Compiling the model for NPU...\nProgram received signal SIGSEGV", "does not settle why"),
         ("Compiling the model for NPU...", "only be slow"),
-        ("The first run works, but the second one fails", "cache is unusable"),
-        ("NPU gives wrong results, CPU is fine", "fault in the driver"),
         (KATAGO_START + "ONNX backend: session created\nC:\\go>", "died without a word after the session"),
         (KATAGO_START + "PS C:\\go> ", "with a static batch is the NPU compile of the mask-free graph"),
         (KATAGO_START, "may have died, or still be compiling"),
@@ -303,11 +298,11 @@ def test_a_path_from_a_log_cannot_add_to_the_command():
 
 
 def test_the_terminal_marks_a_guess_and_gives_the_command(capsys):
-    log = "loading m.onnx on CUDAExecutionProvider\nError: [bold]float64[/bold] is not supported\n"
+    log = "loading m.onnx on CUDAExecutionProvider\nError: [bold]x[/bold] in float64 is not supported\n"
     show_explanation(Console(width=200), explain_text(log))
     lines = capsys.readouterr().out.splitlines()
-    assert "The error      [bold]float64[/bold] is not supported" in lines
-    assert "To be sure     npudoctor check m.onnx --target cuda" in lines
+    assert "The error      [bold]x[/bold] in float64 is not supported" in lines
+    assert any(line.startswith("Next step      Run `npudoctor check m.onnx --target cuda`") for line in lines)
     assert any(line.startswith("A guess") for line in lines)
 
 

@@ -113,7 +113,7 @@ def test_what_only_looks_like_markup_is_kept():
 )
 def test_source_code_in_a_traceback_is_not_taken_for_the_error(traceback):
     found = explain_text(traceback)
-    assert (found.kind, found.error) == (None, "'x'")
+    assert (found.kind, found.error) == (None, "KeyError: 'x'")
 
 
 @pytest.mark.parametrize("name", ['\\"NPU\\"', "\u201cNPU\u201d"], ids=["in JSON", "on a forum"])

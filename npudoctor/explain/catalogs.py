@@ -1,5 +1,6 @@
 """What is known of one toolchain's or program's logs, read from its errors*.toml. docs/explain.md has the format."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from npudoctor.supervisor.lost_device import LOST_DEVICE
+from npudoctor.supervisor.signature import KNOCK_ON, PLACE_IN_SOURCE
 
 Kind = Literal[
     "missing-library",
@@ -41,38 +43,37 @@ Stage = Literal["set-up", "read", "compile", "load", "infer"]
 # Both are in the order in which they win.
 Role = Literal["program", "toolchain", "runtime", "general"]
 Rank = Literal[
-    "cause",  # a message that tells why
-    "code",  # a status code that points to a reason
-    "wording",  # words that such errors tend to have, tried only on errors that nothing above explains
+    "cause",  # a message that tells what went wrong
+    "code",  # a status code that has one meaning
+    "wording",  # words that state a cause outright, tried on a root error that nothing above knows
     "symptom",  # what came of the fault, such as a crash
     "aside",  # healthy programs say it too, so it counts only in a log with no error
 ]
 
 _GENERAL = Path(__file__).parent
-_SHARED_PATTERNS = {"<lost device>": LOST_DEVICE.pattern}
+_SHARED_PATTERNS = {
+    "<lost device>": LOST_DEVICE.pattern,
+    "<place in source>": PLACE_IN_SOURCE.pattern,
+    "<knock-on>": KNOCK_ON.pattern,
+}
 
 
 class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """One error. Of the rules that share a name, only the first that matches is used."""
+    """One meaning, and the messages that have it. Of the rules that share a name, the first that matches is used."""
 
     name: str
-    kind: Kind | None = None  # None if the log does not settle the cause
-    possible: dict[Kind, str] = {}  # with no kind: the causes that the message has had, each as a clause
-    patterns: list[str]  # any of them, in one line and in any letter case
+    kind: Kind | None = None  # only if the messages' source shows that they have this one cause
+    possible: dict[Kind, str] = {}  # with no kind: the causes that the messages can have, each as a clause
+    patterns: list[str]  # any of them, in any letter case
     needs: str = ""  # the log must have this too
     unless: str = ""  # the log must not have this
     cause: str  # it may quote the patterns' named groups in braces, and so may the next step
     source: str
     rank: Rank = "cause"
-    is_guess: bool = False
-    # Where these are left out, they come from the rule's kind.
-    stage: Stage | None = None
+    # Where these are left out, they come from the rule's kind, or from the log.
+    stage: Stage | None = None  # only if the messages arise in no other
     blames: Blame | None = None
     next_step: str = ""
-
-    def expressions(self) -> list[str]:
-        """Gives the patterns, with the names of shared ones filled in."""
-        return [_SHARED_PATTERNS.get(pattern, pattern) for pattern in self.patterns]
 
 
 class KindDefaults(Struct, frozen=True, forbid_unknown_fields=True):
@@ -111,15 +112,22 @@ class Catalog(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     targets: dict[str, str] = {}  # a word for --target, and the pattern that picks it
     set_up_command: str = ""  # shows what is installed
     commands: list[Command] = []  # in place of `npudoctor check MODEL`
+    run_start: str = ""  # the line with which each run begins, if a file can hold several
+    reader: str = ""  # a module whose `complete(explanation, log)` adds what patterns cannot
+    # The structure of its messages.
     harmless: list[str] = []  # lines that look like errors, and are left out
     recoveries: list[str] = []  # lines that show that the program went on after the errors before them
-    wrappers: list[str] = []  # lines that say that something failed, but not what
     prefixes: list[str] = []  # what stands before an error's own words
+    wrappers: list[str] = []  # words that only announce the next line
+    continuations: list[str] = []  # lines that belong to the error before them
+    vague: list[str] = []  # errors that only say that a step failed, or that follow from another
+    stages: dict[Stage, list[str]] = {}  # what shows a stage, in an error, a stack's frame or a line of progress
     # In these three, the first group of the first pattern that matches is the value.
     settings: dict[str, list[str]] = {}
     files: dict[str, list[str]] = {}
     details: dict[str, list[str]] = {}
-    stages: dict[Stage, str] = {}  # a line that has this shows that the stage had begun
+    onnx_operators: dict[str, str] = {}  # ONNX's name for each operator that it calls otherwise
+    # What its messages mean.
     kinds: dict[Kind, KindDefaults] = {}
     advice: dict[Kind, str] = {}
     rules: list[Rule] = []
@@ -129,6 +137,12 @@ class Catalog(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def read_catalogs(folders: Iterable[Path]) -> list[Catalog]:
     """Reads each folder's errors*.toml, and the general rules."""
     return [catalog for folder in dict.fromkeys([*folders, _GENERAL]) for catalog in _read_folder(folder)]
+
+
+@cache
+def compiled(pattern: str) -> re.Pattern[str]:
+    """Compiles a catalog's pattern. There are more of them than `re` remembers."""
+    return re.compile(_SHARED_PATTERNS.get(pattern, pattern), re.IGNORECASE | re.MULTILINE)
 
 
 @cache

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from npudoctor.explain.catalogs import Catalog, Code, CodeTable
-from npudoctor.explain.log import Log, compiled
+from npudoctor.explain.catalogs import Catalog, Code, CodeTable, compiled
+from npudoctor.explain.log import Log
 
 _BITS = 0xFFFFFFFF  # one code is printed signed by some programs, and unsigned by others
 

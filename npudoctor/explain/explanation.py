@@ -1,17 +1,19 @@
-"""Says what a log shows: the program and toolchain, the stage, the root error, its likely cause and what to do."""
+"""Says what a log shows: the program and toolchain, the stage, the root error, its cause and what to do."""
 
 import re
 
 from msgspec import Struct
 
-from npudoctor.explain.advice import settling_command
+from npudoctor.explain.advice import HasRewrite, rewrite_for, settling_command
 from npudoctor.explain.catalogs import Kind
 from npudoctor.explain.codes import codes_in
+from npudoctor.explain.facts import details_of, reason_of
 from npudoctor.explain.log import Log, first_values
-from npudoctor.explain.matching import UNKNOWN_STAGE, Match, describe, find_hits
-from npudoctor.explain.root import details_of, errors_in, own_words
-from npudoctor.supervisor.signature import MAX_LINE
+from npudoctor.explain.matching import UNKNOWN_STAGE, Match, Reading, describe, read
+from npudoctor.explain.root import quote
 
+# Another spelling of an operator can cure only these.
+_ABOUT_AN_OPERATOR = {"unsupported-operator", "unsupported-type", "size-limit", "compiler-bug"}
 _UNFINISHED_COMPILE = re.compile(r"compil(ing|e|ation start\w*)( [\w.-]+){0,4}\W*$", re.IGNORECASE)
 _FINISHED = re.compile(r"\b(done|finished|complete|completed|ok|passed|succeeded|took)\b", re.IGNORECASE)
 
@@ -39,22 +41,24 @@ class Explanation(Struct, kw_only=True):
     runtime: str | None = None
     toolchain: str | None = None
     error: str | None = None  # the root error, in its own words
+    reason: str | None = None  # what the log itself calls the reason
     details: dict[str, str] = {}
     codes: list[StatusCode] = []
     notes: list[str] = []
 
 
-def explain_log(log: Log) -> Explanation:
-    """Explains a log. With no match it still quotes and decodes the root error."""
-    errors = errors_in(log)
-    hits = find_hits(log, errors)
-    found = _surroundings(log, errors[0].index if errors else len(log.lines) - 1)
-    if hits:
-        _quote(found, log, hits[0].index)
-        _conclude(found, [describe(hit, log) for hit in hits])
-    elif errors:
-        _quote(found, log, errors[0].index)
-        found.cause = "Unknown: npudoctor does not know this error."
+def explain_log(log: Log, has_rewrite: HasRewrite) -> Explanation:
+    """Explains a log. The facts come from its structure, so an error that no rule knows has them too."""
+    reading = read(log)
+    found = _surroundings(log, reading)
+    if message := reading.message:
+        found.error, found.reason = quote(log, message[-1]), reason_of(log, message[-1])
+        found.details = details_of(log, message)
+        found.cause = "Unknown: npudoctor does not know what causes this error."
+        found.next_step = f"Run `{found.command}`, or run the program with `npudoctor run -- COMMAND`."
+        if reading.hits:
+            _conclude(found, [describe(hit, log, reading.stage) for hit in reading.hits])
+        _advise_rewrite(found, log, has_rewrite)
     elif log.lines and _UNFINISHED_COMPILE.search(log.lines[-1]) and not _FINISHED.search(log.lines[-1]):
         found.known, found.stage, found.is_guess = True, "compile", True
         found.cause = "The log stops in a compile, with no error. It may only be slow: healthy ones can take minutes."
@@ -62,13 +66,13 @@ def explain_log(log: Log) -> Explanation:
     return found
 
 
-def _surroundings(log: Log, index: int) -> Explanation:
+def _surroundings(log: Log, reading: Reading) -> Explanation:
     """What can be said of the place where the log went wrong, or ended, with no rule."""
-    toolchain = log.toolchain_near(index)
+    toolchain = log.toolchain_near(reading.message[-1] if reading.message else len(log.lines) - 1)
     command = settling_command("unknown", log, toolchain).run
     return Explanation(
         known=False,
-        stage=log.stage_at(index),
+        stage=reading.stage,
         settings=first_values((catalog.settings for catalog in log.shown), log.text),
         cause="Unknown: nothing in this log matches a failure that npudoctor knows.",
         next_step=f"If the program does fail, run it with `npudoctor run -- COMMAND`, or run `{command}`.",
@@ -84,13 +88,6 @@ def _surroundings(log: Log, index: int) -> Explanation:
     )
 
 
-def _quote(found: Explanation, log: Log, index: int) -> None:
-    line = log.lines[index]
-    found.error = (own_words(line, log) or line)[:MAX_LINE]
-    found.details = details_of(log, index)
-    found.stage = log.stage_at(index)
-
-
 def _conclude(found: Explanation, matches: list[Match]) -> None:
     first = matches[0]
     found.known, found.matches = True, matches
@@ -99,6 +96,16 @@ def _conclude(found: Explanation, matches: list[Match]) -> None:
     found.next_step, found.runs_check, found.command = first.next_step, first.runs_check, first.command
     found.stage = None if first.stage == UNKNOWN_STAGE else first.stage
     found.toolchain = first.toolchain
+
+
+def _advise_rewrite(found: Explanation, log: Log, has_rewrite: HasRewrite) -> None:
+    kinds = {found.kind} if found.kind else set(found.possible_kinds)
+    operator = found.details.get("operator")
+    if not operator or (kinds and kinds.isdisjoint(_ABOUT_AN_OPERATOR)):
+        return
+    if command := rewrite_for(operator, log, found.toolchain, has_rewrite):
+        opening = "Run" if found.runs_check else f"{found.next_step} Or run"
+        found.next_step, found.command = f"{opening} `{command.run}`, which {command.does}.", command.run
 
 
 def _as_written(number: int) -> str:

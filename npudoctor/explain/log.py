@@ -1,11 +1,11 @@
-"""A log, and which program, toolchain, releases and stage it shows."""
+"""A log, and which program, toolchain and releases it shows."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import get_args
 
-from npudoctor.explain.catalogs import Catalog, Role, Stage
+from npudoctor.explain.catalogs import Catalog, Role, compiled
 
 # A list of what is installed, or a hint for those who use a provider, does not tell what was used.
 _OFFER = re.compile(
@@ -22,12 +22,6 @@ _NUMBERED = re.compile(r"(-+> ?)?\d{1,5}( |$)")
 _NOTEBOOK_CONTEXT = 8  # lines on each side of the arrow
 
 
-@cache
-def compiled(pattern: str) -> re.Pattern[str]:
-    """Compiles a catalog's pattern. There are more of them than `re` remembers."""
-    return re.compile(pattern, re.IGNORECASE | re.MULTILINE)
-
-
 def first_values(tables: Iterable[Mapping[str, list[str]]], text: str) -> dict[str, str]:
     """Gives, for each name in the tables, what the first of its patterns to match captures."""
     values: dict[str, str] = {}
@@ -39,10 +33,17 @@ def first_values(tables: Iterable[Mapping[str, list[str]]], text: str) -> dict[s
     return values
 
 
+def _last_run(lines: Sequence[str], catalogs: Sequence[Catalog]) -> Sequence[str]:
+    """Leaves out the earlier runs in a log file: the last is the one that is asked about."""
+    marks = [compiled(catalog.run_start) for catalog in catalogs if catalog.run_start]
+    starts = [index for index, line in enumerate(lines) if any(mark.search(line) for mark in marks)]
+    return lines[starts[-1] :] if len(starts) > 1 else lines
+
+
 class Log:
-    def __init__(self, lines: Iterable[str], catalogs: Sequence[Catalog]) -> None:
+    def __init__(self, lines: Sequence[str], catalogs: Sequence[Catalog]) -> None:
         harmless = [compiled(pattern) for catalog in catalogs for pattern in catalog.harmless]
-        self.lines = [line for line in lines if not any(pattern.search(line) for pattern in harmless)]
+        self.lines = [line for line in _last_run(lines, catalogs) if not any(p.search(line) for p in harmless)]
         self.text = "\n".join(self.lines)
         self._by_role = sorted(catalogs, key=lambda catalog: get_args(Role).index(catalog.role))
 
@@ -68,11 +69,6 @@ class Log:
     def has(self, pattern: str) -> bool:
         return bool(compiled(pattern).search(self.text))
 
-    def find(self, pattern: str) -> re.Match[str] | None:
-        """Gives a pattern's first match that is not in a program's own source code."""
-        matches = compiled(pattern).finditer(self.text)
-        return next((found for found in matches if not self.is_source_code(self.line_of(found))), None)
-
     def is_source_code(self, index: int) -> bool:
         """Python prints a line of source under each frame of a traceback. A notebook prints several."""
         if _NUMBERED.match(self.lines[index]):
@@ -93,12 +89,6 @@ class Log:
             return min(abs(sign - index) for sign in signs), -len(signs)
 
         return min((catalog for catalog in self.shown if catalog.role == "toolchain"), key=remoteness, default=None)
-
-    def stage_at(self, index: int) -> Stage | None:
-        """Gives the last stage that had begun by a line."""
-        stages = [(stage, compiled(pattern)) for catalog in self.shown for stage, pattern in catalog.stages.items()]
-        earlier = reversed(self.lines[: index + 1])
-        return next((stage for line in earlier for stage, pattern in stages if pattern.search(line)), None)
 
     @cached_property
     def _signs(self) -> dict[str, list[int]]:

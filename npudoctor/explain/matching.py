@@ -1,4 +1,4 @@
-"""Finds the known errors in a log, and puts the likely cause first."""
+"""Finds the messages in a log whose meaning is known, and puts the one that tells most first."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +7,13 @@ from typing import get_args
 from msgspec import Struct
 
 from npudoctor.explain.advice import advice_for, settling_command
-from npudoctor.explain.catalogs import Blame, Catalog, Kind, KindDefaults, Rank, Rule
+from npudoctor.explain.catalogs import Blame, Catalog, Kind, KindDefaults, Rank, Rule, Stage, compiled
 from npudoctor.explain.codes import codes_in
-from npudoctor.explain.log import Log, compiled
+from npudoctor.explain.facts import stage_of
+from npudoctor.explain.lines import is_code, is_warning, matches_any, own_words
+from npudoctor.explain.log import Log
 from npudoctor.explain.pasted import pasted_lines
-from npudoctor.explain.root import Error, errors_in, is_warning, own_words
+from npudoctor.explain.root import Error, Worth, errors_in, root_of, wrappers_around
 from npudoctor.supervisor.signature import MAX_LINE
 
 UNKNOWN_STAGE = "unknown"
@@ -45,35 +47,40 @@ class Hit:
     groups: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Reading:
+    """The failure that ended a log."""
+
+    message: range | None  # the root error's line, after those of its wrappers
+    stage: Stage | None  # as the log shows it
+    hits: list[Hit]  # the one that tells most comes first
+
+
 def recognise(text: str, catalogs: Sequence[Catalog]) -> list[Match]:
     """Gives the known errors in a text, with the most specific first."""
     log = Log(pasted_lines(text), catalogs)
-    return [describe(hit, log) for hit in find_hits(log, errors_in(log))]
+    reading = read(log)
+    return [describe(hit, log, reading.stage) for hit in reading.hits]
 
 
-def find_hits(log: Log, errors: Sequence[Error]) -> list[Hit]:
-    """Gives the rules that match, with the likely cause first."""
-    hits = [hit for hit in (*_rule_hits(log), *_code_hits(log)) if not _is_bystander(hit, log, errors)]
-    if not any(hit.rule.rank in ("cause", "code") and not is_warning(log.lines[hit.index]) for hit in hits):
-        # A message that is known to have many causes, or that its own toolchain knows, is not read for another.
-        known = {hit.index for hit in hits if hit.rule.kind is None or hit.catalog.role == "toolchain"}
-        hits += _wording_hits(log, [error for error in errors if error.index not in known])
-    if errors and all(hit.rule.rank == "aside" for hit in hits):
-        return []
-
-    def precedence(hit: Hit) -> tuple[bool, int, bool]:
-        # What a program only warned of, or got over, is not what stopped it.
-        is_weak = hit.rule.rank in ("symptom", "aside") or is_warning(log.lines[hit.index])
-        return is_weak, get_args(Rank).index(hit.rule.rank), hit.index <= log.last_recovery
-
-    kept: list[Hit] = []
-    for hit in sorted(hits, key=precedence):
-        if not any(_repeats(hit, earlier) for earlier in kept):
-            kept.append(hit)
-    return kept
+def read(log: Log) -> Reading:
+    """Finds the root error by the log's structure, unless another line is a message that is known to tell why."""
+    start = _start_of_last_failure(log)
+    hits = [*_rule_hits(log, start), *_code_hits(log, start)]
+    known = {hit.index for hit in hits if hit.rule.rank != "aside"}
+    errors = [error for error in errors_in(log, known) if error.index >= start]
+    hits = _in_order([hit for hit in hits if not _is_bystander(hit, log, errors)], log)
+    root = root_of(errors)
+    if hits and (root is None or root.worth == Worth.WARNING or hits[0].rule.rank in ("cause", "code")):
+        message = wrappers_around(hits[0].index, errors)
+    elif root:
+        message, hits = wrappers_around(root.index, errors), _in_order([*hits, *_wording_hits(log, root)], log)
+    else:
+        return Reading(None, stage_of(log, range(len(log.lines))[-1:]), [])
+    return Reading(message, stage_of(log, message), hits)
 
 
-def describe(hit: Hit, log: Log) -> Match:
+def describe(hit: Hit, log: Log, stage: Stage | None) -> Match:
     """Puts a hit into words, with the advice of the toolchain that it came from."""
     rule = hit.rule
     defaults = next((c.kinds[rule.kind] for c in log.shown if rule.kind and rule.kind in c.kinds), _NO_DEFAULTS)
@@ -84,14 +91,14 @@ def describe(hit: Hit, log: Log) -> Match:
     line = log.lines[hit.index]
     return Match(
         name=rule.name,
-        stage=rule.stage or defaults.stage or log.stage_at(hit.index) or UNKNOWN_STAGE,
+        stage=rule.stage or defaults.stage or stage or UNKNOWN_STAGE,
         owner=_owner(blames, hit.catalog),
         cause=_cause(hit),
         next_step=step or f"Run `{command.run}`, which {command.does}.",
         line=line if len(line) <= MAX_LINE else (own_words(line, log) or line)[:MAX_LINE],
         kind=rule.kind,
         possible_kinds=list(rule.possible),
-        is_guess=_is_guess(rule, line),
+        is_guess=bool(rule.possible) or rule.rank == "wording",
         blames=blames,
         runs_check=not step,
         command=command.run,
@@ -100,25 +107,46 @@ def describe(hit: Hit, log: Log) -> Match:
     )
 
 
-def _cause(hit: Hit) -> str:
-    cause = hit.rule.cause.format_map(hit.groups)
-    if not hit.rule.possible:
-        return cause
-    return f"{cause} The log does not settle why. Either {'; or '.join(hit.rule.possible.values())}."
-
-
-def _is_guess(rule: Rule, line: str) -> bool:
-    if rule.is_guess or rule.possible:
-        return True
-    return rule.rank in ("code", "wording") or (rule.rank == "cause" and is_warning(line))
+def _start_of_last_failure(log: Log) -> int:
+    """What a program got over is not what stopped it."""
+    errors = errors_in(log) if log.last_recovery >= 0 else []
+    failed_again = any(error.index > log.last_recovery and error.worth == Worth.TELLING for error in errors)
+    return log.last_recovery + 1 if failed_again else 0
 
 
 def _is_bystander(hit: Hit, log: Log, errors: Sequence[Error]) -> bool:
-    """One toolchain's warning does not explain another's error."""
-    if not errors or hit.catalog.role != "toolchain" or not is_warning(log.lines[hit.index]):
+    """A warning explains no error that speaks for itself, nor one of another toolchain."""
+    failures = [error for error in errors if error.worth < Worth.WARNING and error.index != hit.index]
+    if hit.rule.rank == "aside":
+        return bool(failures)
+    if not failures or not is_warning(log.lines[hit.index]):
         return False
-    failed = log.toolchain_near(errors[-1].index)
-    return failed is not None and hit.catalog.name not in (failed.name, *failed.implies)
+    failed = log.toolchain_near(failures[-1].index)
+    is_foreign = failed and hit.catalog.role == "toolchain" and hit.catalog.name not in (failed.name, *failed.implies)
+    return bool(is_foreign) or any(error.worth == Worth.TELLING for error in failures)
+
+
+def _in_order(hits: list[Hit], log: Log) -> list[Hit]:
+    """Sorts them, and gives each name and each line one reading. In one line, the catalogs' own order decides."""
+
+    def strength(hit: Hit) -> int:
+        return get_args(Rank).index(hit.rule.rank)
+
+    kept: list[Hit] = []
+    for hit in sorted(hits, key=strength):
+        if not any(hit.rule.name == other.rule.name or hit.index == other.index for other in kept):
+            kept.append(hit)
+    return sorted(
+        kept,
+        key=lambda hit: (
+            hit.rule.rank in ("symptom", "aside"),
+            is_warning(log.lines[hit.index]),
+            hit.rule.kind is None,
+            strength(hit),
+            hit.catalog.role == "general",
+            hit.index,
+        ),
+    )
 
 
 def _rules(log: Log) -> Iterator[tuple[Catalog, Rule]]:
@@ -129,44 +157,35 @@ def _is_allowed(rule: Rule, log: Log) -> bool:
     return (not rule.needs or log.has(rule.needs)) and not (rule.unless and log.has(rule.unless))
 
 
-def _rule_hits(log: Log) -> Iterator[Hit]:
+def _rule_hits(log: Log, start: int) -> Iterator[Hit]:
     for catalog, rule in _rules(log):
         if rule.rank == "wording":
             continue
-        found = next(filter(None, map(log.find, rule.expressions())), None)
-        if found and _is_allowed(rule, log):
-            yield Hit(rule, catalog, log.line_of(found), found.groupdict())
+        matches = ((log.line_of(found), found) for p in rule.patterns for found in compiled(p).finditer(log.text))
+        first = next(((index, found) for index, found in matches if index >= start and not is_code(log, index)), None)
+        if first and _is_allowed(rule, log):
+            yield Hit(rule, catalog, first[0], first[1].groupdict())
 
 
-def _wording_hits(log: Log, errors: Sequence[Error]) -> Iterator[Hit]:
-    """Only the first error that any wording fits counts: later ones tend to follow from it."""
-    rules = [(catalog, rule) for catalog, rule in _rules(log) if rule.rank == "wording" and _is_allowed(rule, log)]
-    for error in errors:
-        for catalog, rule in rules:
-            if any(compiled(pattern).search(error.words) for pattern in rule.patterns):
-                yield Hit(rule, catalog, error.index)
-                return
+def _wording_hits(log: Log, root: Error) -> Iterator[Hit]:
+    for catalog, rule in _rules(log):
+        if rule.rank == "wording" and root.worth != Worth.WARNING and matches_any(rule.patterns, root.words):
+            yield Hit(rule, catalog, root.index)
 
 
-def _code_hits(log: Log) -> Iterator[Hit]:
+def _code_hits(log: Log, start: int) -> Iterator[Hit]:
     for seen in codes_in(log):
-        if seen.code.kind:
+        if (kind := seen.code.kind) and seen.index >= start and not is_code(log, seen.index):
             cause = f"The {seen.table.family} code {seen.code.name} means that {seen.code.meaning}."
-            rule = Rule(
-                name=seen.code.kind,
-                kind=seen.code.kind,
-                patterns=[],
-                cause=cause,
-                source=seen.table.source,
-                rank="code",
-            )
+            rule = Rule(name=kind, kind=kind, patterns=[], cause=cause, source=seen.table.source, rank="code")
             yield Hit(rule, seen.catalog, seen.index)
 
 
-def _repeats(hit: Hit, earlier: Hit) -> bool:
-    is_vaguer = hit.catalog.role == "general" or hit.rule.rank in ("code", "wording")
-    is_said = hit.rule.kind == earlier.rule.kind or (hit.index == earlier.index and bool(earlier.rule.possible))
-    return hit.rule.name == earlier.rule.name or (is_vaguer and is_said)
+def _cause(hit: Hit) -> str:
+    cause = hit.rule.cause.format_map(hit.groups)
+    if not hit.rule.possible:
+        return cause
+    return f"{cause} The log does not settle why. Either {'; or '.join(hit.rule.possible.values())}."
 
 
 def _owner(blames: Blame, catalog: Catalog) -> str:

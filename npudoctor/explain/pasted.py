@@ -27,8 +27,8 @@ _POWERSHELL_PROGRAM = re.compile(r"^\S+\.exe : ")
 _NEW_RECORD = re.compile(
     r"\d{4}-\d\d-\d\d[ T]\d|\[ *(\d+\.\d+|[A-Z]+|error|warning|info|trace) *\]|Traceback |\s+File \"|\s+at \S"
     r"|(PS )?[A-Z]:\\[^>]*>|[\w.]*(Error|Exception|\.Fail): |Exception from |terminate called|\s+what\(\)"
-    r"|Segmentation fault|Aborted|Killed|\S+[$#]\s*$|\[\d\d/\d\d/\d{4}|\['.*'\]$"
-    r"|(\w+ )?<[EWIV]> |  +\S"
+    r"|Segmentation fault|Aborted|Killed|\S*[$#]\s*$|onnxruntime::\S+$|\[\d\d/\d\d/\d{4}|\['.*'\]$"
+    r"|Check '|While validating |\S+\.[ch]pp:\d+: |(\w+ )?<[EWIV]> |  +\S"
 )
 _REST_OF_SENTENCE = re.compile(r"[a-z]+[.,]? |\S+( \S+)?$")
 _TROUBLE = re.compile(r"error|fail|fatal|exception|cannot|unable|unsupported|not |invalid|fault|lost|nonfinite|<e>")
@@ -83,6 +83,8 @@ def _unwrapped(lines: list[str]) -> list[str]:
     if not _NARROWEST <= width <= _WIDEST:
         return lines
     cuts = [index for index, (line, after) in enumerate(pairwise(lines)) if _is_cut(line, after, width)]
+    if all(lines[index].endswith(":") for index in cuts):
+        return lines
     exact = [index for index in cuts if len(lines[index]) == width]
     kept_spaces = [index for index in cuts if lines[index].endswith(" ")]
     if width in _CONSOLE_WIDTHS and kept_spaces:
@@ -93,7 +95,7 @@ def _unwrapped(lines: list[str]) -> list[str]:
     # Any log's longest line looks cut, so one cut alone counts only in the middle of a sentence.
     is_mid_sentence = width <= _WIDEST_PROSE and any(_REST_OF_SENTENCE.match(lines[index + 1]) for index in cuts)
     unfinished = [index for index in cuts if not lines[index].endswith(":")]
-    if len(unfinished) > 1 or kept_spaces or is_mid_sentence:
+    if (len(unfinished) > 1 and width <= max(_CONSOLE_WIDTHS)) or kept_spaces or is_mid_sentence:
         return _joined([line.strip() for line in lines], set(cuts), " ")
     return lines
 
@@ -111,7 +113,8 @@ def _wrapping_width(lines: list[str]) -> int:
 def _is_cut(line: str, after: str, width: int) -> bool:
     if not line.strip() or not after.strip() or (len(line) > width and " " in line) or _NEW_RECORD.match(after):
         return False
-    return len(line) + len(after.split()[0]) >= width
+    first_word = after.split()[0]
+    return len(line) + len(first_word) >= width and first_word != line.split()[0]  # a logger's own tag starts both
 
 
 def _joined(lines: list[str], cuts: set[int], glue: str) -> list[str]:

@@ -1,114 +1,114 @@
-"""Finds the error under the wrappers, and what it holds."""
+"""Finds the errors in a log, and the one at the root: under its wrappers, and before what follows from it."""
 
-import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from enum import IntEnum
 
-from npudoctor.explain.log import Log, compiled, first_values
+from npudoctor.explain.lines import (
+    complains,
+    is_advice,
+    is_code,
+    is_warning,
+    matches_any,
+    own_words,
+    quotation,
+    says_error,
+)
+from npudoctor.explain.log import Log
 from npudoctor.supervisor.signature import MAX_LINE
 
-_ERROR = re.compile(
-    r"error\b(?![-/.]\w| ?(rate|count|[=:] ?(0|none|null)\b))|\bERR\b|_ERROR_|exception\b|fatal|panick"
-    r"|\bfail(ed|ure|s)?\b(?!: 0)|assert|Non-zero status code|what\(\)|\[E[:\]]|<E>|^E\d*[ :/]"
-    r"|错误|失败|异常|エラー|오류|Fehler|ошибка",
-    re.IGNORECASE,
-)
-_COMPLAINT = re.compile(
-    r"can ?not|can't|could ?n.t|could not|unable|unsupported|invalid|denied|exceed|mismatch|too (large|many|old)"
-    r"|not (supported|found|available|implemented|compatible|detected)|\bno \w+( \w+){0,3} (found|available)"
-    r"|not (installed|support|match|exist|a zip)|incompatible|corrupt|\bmissing|no such file|(lower|longer) than",
-    re.IGNORECASE,
-)
-_ONLY_FAILED = re.compile(r"\bfailed to \w+( \w+){0,3}( (?=\S*[./\\])\S+|\W*)$", re.IGNORECASE)  # it may name a file
-_NO_ERROR = re.compile(
-    r"\b(0|no|without) (errors?|fail\w+)\b|\b(abs\w*|rel\w*|mean|max|squared?|L2)[ _]?error|LOG_ERROR", re.IGNORECASE
-)
-_WARNING = re.compile(
-    r"(?<!Rejection)warn(ing)?\b|\[[WIV][:\]]|<[WIV]>|\[ ?(info|debug|verbose) ?\]|\b(info|debug):", re.IGNORECASE
-)
-_FRAME = re.compile(
-    r'File ".*", line \d+|at \S+ ?\(.*\)$|at \S+:\d+(:\d+)?$|#\d+ +0x|raise \w|throw |\^+$|except\b'
-    # .NET translates the words around a frame's method, its file and its line.
-    r"|(at|bei|à|en|em|在|於|場所|위치:|в) [\w.`<>+]+\.[\w.`<>\[\]|]+\([^()]*\)( .{1,300}\.\w+:\S+ \d+\.?)?$"
-)
-_AFTERMATH = re.compile(r"During handling of the above exception|The above exception was the direct cause")
-_BYTES = re.compile(
-    r"(?:size(?: limit)?(?: of)?|requested|allocate|memory of|bytes of)\W{1,3}(\d{7,19})\b|\b(\d{7,19}) ?bytes", re.I
-)
+_LAST_WORDS = 4  # lines
+_LONGEST_MESSAGE = 3  # lines
+
+
+class Worth(IntEnum):
+    """How much a line tells, the most first."""
+
+    TELLING = 0
+    VAGUE = 1
+    WRAPPER = 2
+    WARNING = 3
 
 
 @dataclass(frozen=True)
 class Error:
     index: int  # of its line
     words: str  # without the time, the place in the source, and the like
+    worth: Worth
 
 
-def errors_in(log: Log) -> list[Error]:
-    """Gives the lines that say what went wrong, in order.
-
-    A line after a wrapper is what it wraps, and a complaint next to an error is more of that error.
-    """
-    wrappers = [compiled(pattern) for catalog in log.applicable for pattern in catalog.wrappers]
+def errors_in(log: Log, known: Collection[int] = ()) -> list[Error]:
+    """Gives the lines that speak of a failure, in order. The `known` ones do, whatever their words."""
     errors: list[Error] = []
-    bare_wrappers: list[Error] = []
-    is_wrapped = False
+    is_announced = False
     for index, line in enumerate(log.lines):
-        is_skipped = _FRAME.match(line) or _AFTERMATH.match(line) or log.is_source_code(index)
+        if is_code(log, index) or (errors and _continues(log, index)):
+            continue
         follows_error = bool(errors) and errors[-1].index == index - 1
-        leads_to_error = any(map(_says_failed, log.lines[index + 1 : index + 2]))
-        is_part = (follows_error or leads_to_error) and bool(_COMPLAINT.search(line))
-        if is_skipped or not (is_wrapped or is_part or _says_error(line)):
+        is_complaint = complains(line) and (follows_error or _leads_to_end(log, index))
+        if not (is_announced or is_complaint or says_error(line) or index in known):
             continue
         words = own_words(line, log)
-        is_wrapper = not words or any(wrapper.search(words) for wrapper in wrappers)
-        if is_wrapper:
-            bare_wrappers.append(Error(index, words or line))
-        elif not is_warning(line):
-            errors.append(Error(index, words))
-        is_wrapped = is_wrapper or line.endswith(":")
-    return errors or bare_wrappers[-1:] or _last_words(log)
+        if is_announced or not is_advice(words):
+            errors.append(Error(index, words, _worth(log, index, words)))
+            is_announced = errors[-1].worth == Worth.WRAPPER or (
+                errors[-1].worth == Worth.VAGUE and words.endswith(":")
+            )
+    return errors
 
 
-def _last_words(log: Log) -> list[Error]:
-    """A complaint that is not called an error counts as one if it is among the log's last lines."""
-    last = list(enumerate(log.lines))[-4:]
-    return [
-        Error(index, own_words(line, log)) for index, line in last if _COMPLAINT.search(line) and not is_warning(line)
-    ]
+def root_of(errors: list[Error]) -> Error | None:
+    """The first error of those that tell most. Of wrappers with nothing under them, the innermost."""
+    best = min((error.worth for error in errors), default=None)
+    equals = [error for error in errors if error.worth == best]
+    if best == Worth.WRAPPER:
+        return max(equals, key=lambda error: (bool(error.words), error.index))
+    return next(iter(equals), None)
 
 
-def is_warning(line: str) -> bool:
-    """Tells whether the line's own label makes it less than an error."""
-    label, error = _WARNING.search(line), _ERROR.search(line)
-    return label is not None and (error is None or label.start() < error.start())
+def quote(log: Log, index: int) -> str:
+    """Gives the message that starts in a line, without its prefixes."""
+    parts = [quotation(log.lines[index], log)]
+    for later in range(index + 1, min(index + _LONGEST_MESSAGE, len(log.lines))):
+        is_unfinished = parts[-1].endswith((":", ",")) and not is_code(log, later)
+        if not is_unfinished and not _continues(log, later):
+            break
+        parts.append(own_words(log.lines[later], log))
+    return " ".join(parts).strip()[:MAX_LINE]
 
 
-def own_words(line: str, log: Log) -> str:
-    """Takes off what each layer put before the message."""
-    prefixes = [compiled(pattern) for catalog in log.applicable for pattern in catalog.prefixes]
-    while found := next((found for prefix in prefixes if (found := prefix.match(line)) and found.end()), None):
-        line = line[found.end() :].lstrip()
-    return line
+def wrappers_around(index: int, errors: list[Error]) -> range:
+    """Gives the lines of one message: an error's own, and the wrappers that lead to it."""
+    wrappers = {error.index for error in errors if error.worth == Worth.WRAPPER}
+    first = index
+    while first - 1 in wrappers:
+        first -= 1
+    return range(first, index + 1)
 
 
-def details_of(log: Log, index: int) -> dict[str, str]:
-    """Gives the node, operator, library, sizes and so on that a line, or else its neighbours, name."""
-    tables = [catalog.details for catalog in log.applicable]
-    line, neighbours = log.lines[index], "\n".join(log.lines[max(index - 3, 0) : index + 4])
-    details = first_values(tables, neighbours) | first_values(tables, line)
-    sizes = dict.fromkeys(int(before or after) for before, after in _BYTES.findall(line))
-    if sizes:
-        details["sizes"] = ", ".join(_size_in_words(size) for size in sizes)
-    return {name: value[:MAX_LINE] for name, value in details.items()}
+def _worth(log: Log, index: int, words: str) -> Worth:
+    if is_warning(log.lines[index]):
+        return Worth.WARNING
+    if not words or any(matches_any(catalog.wrappers, words) for catalog in log.applicable):
+        return Worth.WRAPPER
+    if _is_vague(words, log):
+        return Worth.VAGUE
+    is_before_sentence = index + 1 < len(log.lines) and " " in log.lines[index + 1] and not _continues(log, index + 1)
+    only_announces = words.endswith(":") and not complains(words) and is_before_sentence
+    return Worth.WRAPPER if only_announces else Worth.TELLING
 
 
-def _says_error(line: str) -> bool:
-    return bool(_ERROR.search(_NO_ERROR.sub("", line))) and not is_warning(line)
+def _is_vague(words: str, log: Log) -> bool:
+    return any(matches_any(catalog.vague, words) for catalog in log.applicable)
 
 
-def _says_failed(line: str) -> bool:
-    """Programs with no log levels give the reason first, and then say only that the step failed."""
-    return bool(_ONLY_FAILED.search(line)) and not is_warning(line)
+def _continues(log: Log, index: int) -> bool:
+    return any(matches_any(catalog.continuations, log.lines[index]) for catalog in log.applicable)
 
 
-def _size_in_words(size: int) -> str:
-    return f"{size / 2**30:,.2f} GiB" if size >= 2**30 else f"{size / 2**20:,.0f} MiB"
+def _leads_to_end(log: Log, index: int) -> bool:
+    """A complaint counts as an error if the log ends soon after it, or the next line says only that a step failed."""
+    if index >= len(log.lines) - _LAST_WORDS and not any(map(says_error, log.lines[index + 1 :])):
+        return True
+    after = "".join(log.lines[index + 1 : index + 2])
+    return says_error(after) and _is_vague(own_words(after, log), log)

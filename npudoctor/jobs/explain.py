@@ -1,6 +1,7 @@
 """What does this log, or this bundle, mean?"""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 
 from npudoctor.errors import InputError
@@ -8,7 +9,6 @@ from npudoctor.explain.catalogs import Catalog, read_catalogs
 from npudoctor.explain.explanation import Explanation, explain_log
 from npudoctor.explain.log import Log
 from npudoctor.explain.pasted import pasted_lines, unreadable_share
-from npudoctor.families.katago import logs as katago_logs
 from npudoctor.report.bundle import read_bundle
 from npudoctor.report.report import Report
 from npudoctor.text import decode, read_bytes, spell_value
@@ -26,8 +26,12 @@ def all_catalogs() -> list[Catalog]:
 
 def explain_text(text: str) -> Explanation:
     """Explains any program's log."""
-    log = Log(katago_logs.last_run(pasted_lines(text)), all_catalogs())
-    return katago_logs.with_milestones(explain_log(log), log)
+    log = Log(pasted_lines(text), all_catalogs())
+    found = explain_log(log, _has_rewrite)
+    for catalog in log.shown:
+        if catalog.reader:
+            found = import_module(catalog.reader).complete(found, log)
+    return found
 
 
 def explain(source: str) -> tuple[Explanation, Report | None]:
@@ -41,6 +45,12 @@ def explain(source: str) -> tuple[Explanation, Report | None]:
         raise InputError("A bundle cannot be read from standard input. Name the file.")
     report, log = read_bundle(Path(source))
     return _explain_bundle(report, log), report
+
+
+def _has_rewrite(operator: str) -> bool:
+    from npudoctor.graph.rewrites import has_rewrite  # it takes a second to import, and few logs need it
+
+    return has_rewrite(operator)
 
 
 def _explain_saved(text: str) -> Explanation:

@@ -9,20 +9,21 @@ _LONGEST_QUOTE = 420
 
 
 def show_explanation(console: Console, found: Explanation) -> None:
-    """Prints what the log shows, the likely cause and the next step."""
+    """Prints what the log shows, its cause if it shows one, and the next step."""
     for title, lines in _sections(found).items():
         for index, line in enumerate(filter(None, lines)):
             show_line(console, f"{title if index == 0 else '':15}", "bold", line)
 
 
 def _sections(found: Explanation) -> dict[str, list[str]]:
-    cause_title = "Not settled" if found.possible_kinds else "A guess" if found.is_guess else "Likely cause"
+    cause_title = "Not settled" if not found.kind else "A guess" if found.is_guess else "Cause"
     command_title = "To be sure" if found.is_guess else "To learn more"
     return {
         "Log of": [", ".join(filter(None, (found.program, found.runtime, found.toolchain)))],
         "Stage reached": [found.stage or "unknown"],
         "Settings seen": [_listed(found.settings, "=") or "none"],
         "The error": [(found.error or "")[:_LONGEST_QUOTE]],
+        "Its reason": [found.reason[:_LONGEST_QUOTE] if found.reason and found.reason not in str(found.error) else ""],
         "It names": [_listed(found.details, " ")],
         "Status codes": [f"{code.name} ({code.family}, {code.number}): {code.meaning}" for code in found.codes],
         cause_title: [found.cause],
@@ -38,10 +39,5 @@ def _listed(values: dict[str, str], between: str) -> str:
 
 
 def _other_causes(found: Explanation) -> list[str]:
-    """Each line of the log is given one reading: its most specific."""
-    lines = [match.line for match in found.matches]
-    return [
-        f"{match.cause} ({match.line[:120]})"
-        for index, match in enumerate(found.matches)
-        if index > 0 and match.line not in lines[:index] and match.kind != found.kind
-    ]
+    others = [match for match in found.matches[1:] if match.kind not in (None, found.kind)]
+    return [f"{match.cause} ({match.line[:120]})" for match in others]

@@ -1,17 +1,16 @@
 """KataGo's log: how far it got, and what a stop with no message means."""
 
 import re
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from npudoctor.explain.catalogs import compiled
 from npudoctor.explain.explanation import Explanation
-from npudoctor.explain.log import Log, compiled
+from npudoctor.explain.log import Log
 
-_START = "Running with following config"
 # What KataGo logs, in order, and the step that each line opens.
 _MILESTONES = {
-    "read": rf"{_START}|KataGo v\d|Loading model|Initializing neural net buffer",
+    "read": r"Running with following config|KataGo v\d|Loading model|Initializing neural net buffer",
     "build": r"creating compute context|building (internal )?ONNX (graph|model)",
     "backend": r"(OpenCL|Cuda|Metal|Eigen \(CPU\)) backend|Found OpenCL (Platform|Device)",
     "tuning": r"Performing autotuning|^Tuning \w+",
@@ -23,8 +22,8 @@ _MILESTONES = {
 }
 _STAGES = {"backend": "load", "tuning": "compile", "engine": "compile", "session": "compile", "first-move": "infer"}
 _BEFORE_THE_DEVICE = {
-    "read": "while it read the net, before any device was involved. A damaged file or a lack of memory would do that",
-    "build": "while it built the ONNX graph, before any device was involved. A lack of memory would do that",
+    "read": "while it read the net, before any device was involved",
+    "build": "while it built the ONNX graph, before any device was involved",
 }
 _IN_THE_ONNX_COMPILE = {
     "session": "as ONNX Runtime created the session, which with a static batch is the {device} compile of the {graph}",
@@ -46,22 +45,16 @@ _LIST_OF_PROVIDERS = re.compile("unknown onnxProvider|onnxProvider is not set") 
 _PROMPT = re.compile(r"(PS )?[A-Za-z]:\\.*>|.*[$#]")
 
 
-def last_run(lines: Sequence[str]) -> Sequence[str]:
-    """Leaves out the earlier runs in a log file: the last is the one that is asked about."""
-    starts = [index for index, line in enumerate(lines) if _START in line]
-    return lines[starts[-1] :] if len(starts) > 1 else lines
-
-
-def with_milestones(found: Explanation, log: Log) -> Explanation:
+def complete(found: Explanation, log: Log) -> Explanation:
     """Adds to the explanation of a KataGo log its config, its stage, and where it stopped if it did not say why."""
-    if found.program != "katago":
-        return found
     found = replace(found, settings=dict(_CONFIG_LINE.findall(log.text)) | found.settings)
     if _LIST_OF_PROVIDERS.search(found.error or ""):
         found = replace(found, toolchain=None)
     step = _last_step(log)
     if step is None:
         return found
+    if found.error and step == "read":
+        return found  # KataGo logs nothing between its start and many of its errors
     if found.error or log.has(_ENDED_ON_PURPOSE):
         return replace(found, stage=found.stage or _STAGES.get(step, step))
     has_ended = bool(_PROMPT.fullmatch(log.lines[-1]))
@@ -98,6 +91,7 @@ def _stopped(found: Explanation, stage: str, where: str, has_ended: bool) -> Exp
     """A shell's prompt after the log shows that KataGo has ended. Without one, it may still be at work."""
     found = replace(found, known=True, stage=stage, next_step=f"Run `{found.command}` on that machine.")
     if has_ended:
-        return replace(found, kind="native-crash", is_guess=False, cause=f"KataGo died without a word {where}.")
+        cause = f"KataGo died without a word {where}. Either native code crashed, or memory ran out."
+        return replace(found, possible_kinds=["native-crash", "out-of-memory"], is_guess=True, cause=cause)
     doubt = " It may have died, or still be compiling: that can take minutes." if stage == "compile" else ""
     return replace(found, cause=f"The log stops, with no error, {where}.{doubt}")
