@@ -126,7 +126,7 @@ loc(fused<{name = "/head/Scan", type = "Loop"}>["x"]): error: the moon is full, 
     assert found.error == "the moon is full, code 0x78000007"
     assert found.details == {"node": "/head/Scan", "operator": "Loop"}
     assert [code.name for code in found.codes] == ["ZE_RESULT_ERROR_INVALID_NULL_POINTER"]
-    assert found.command == "npudoctor check nets/big.onnx --target npu"
+    assert found.command == "npudoctor fix nets/big.onnx --target npu -o fixed.onnx"
 
 
 @pytest.mark.parametrize(

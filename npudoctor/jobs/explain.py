@@ -3,15 +3,17 @@
 import sys
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from npudoctor.errors import InputError
 from npudoctor.explain.catalogs import Catalog, read_catalogs
 from npudoctor.explain.explanation import Explanation, explain_log
 from npudoctor.explain.log import Log
 from npudoctor.explain.pasted import pasted_lines, unreadable_share
-from npudoctor.report.bundle import read_bundle
-from npudoctor.report.report import Report
 from npudoctor.text import decode, read_bytes, spell_value
+
+if TYPE_CHECKING:
+    from npudoctor.report.report import Report
 
 MAX_MB = 64
 _PACKAGE = Path(__file__).parents[1]
@@ -34,7 +36,7 @@ def explain_text(text: str) -> Explanation:
     return found
 
 
-def explain(source: str) -> tuple[Explanation, Report | None]:
+def explain(source: str) -> tuple[Explanation, "Report | None"]:
     """Explains a log file, standard input (`-`) or a bundle. A bundle also gives its report."""
     data = sys.stdin.buffer.read(MAX_MB * 2**20 + 1) if source == "-" else read_bytes(Path(source), MAX_MB)
     if len(data) > MAX_MB * 2**20:
@@ -43,6 +45,8 @@ def explain(source: str) -> tuple[Explanation, Report | None]:
         return _explain_saved(decode(data)), None
     if source == "-":
         raise InputError("A bundle cannot be read from standard input. Name the file.")
+    from npudoctor.report.bundle import read_bundle  # it imports the whole search, which a log does not need
+
     report, log = read_bundle(Path(source))
     return _explain_bundle(report, log), report
 
@@ -63,7 +67,7 @@ def _explain_saved(text: str) -> Explanation:
     return found
 
 
-def _explain_bundle(report: Report, log: str) -> Explanation:
+def _explain_bundle(report: "Report", log: str) -> Explanation:
     """What the report's trials showed outranks what its log suggests."""
     found = explain_text("\n".join([log, *(report.failure.lines if report.failure else [])]))
     found.settings |= {key: spell_value(value) for key, value in report.settings.items() if value not in (None, {})}
