@@ -113,7 +113,7 @@ def warm_checker():
     def check(place):
         model, setup = load_model(place / "model.onnx", session.progress), setup_of(SETTINGS)
         setup = replace(setup, variant=model.with_defaults(setup.variant))
-        case = session.case(model, setup, place / "inputs.npz")
+        case = session.case(model, setup, [place / "inputs.npz"])
         trial = first_trial(case, setup, adjust=lambda plan: replace(plan, quick=True)).trial
         return trial.verdict, trial.accuracy
 

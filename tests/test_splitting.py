@@ -61,7 +61,9 @@ def test_a_culprit_that_no_rewrite_cures_is_left_to_the_cpu_and_the_script_gives
     (split,) = report.workarounds
     assert (report.exit_code, [part.runs_on for part in split.parts]) == (0, ["target", "cpu", "target"])
     assert operators(tmp_path, split, "cpu") == ["Atan"]
-    assert headline(report).endswith(f"a split with {split.share:.0%} of the arithmetic on the device")
+    assert headline(report).endswith(
+        f"a split with {split.share:.0%} of the arithmetic on the device, on made-up inputs"
+    )
 
     np.savez(tmp_path / "in.npz", x=randoms(4, 24))
     command = [sys.executable, tmp_path / "report" / split.script, "in.npz", "out.npz", "--cpu-only"]

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from support import linux_only, model_from, randoms, save
+from support import linux_only, model_from, randoms, run_on_cpu, save
 
 from npudoctor import Options, Settings, check, fix
 from npudoctor.core.probing import PROBES
@@ -93,13 +93,16 @@ def test_a_reference_that_overflows_inside_does_not_clear_a_target_that_does(mon
         session.run({"x": np.float16([2, 400])})
 
 
-def test_a_fix_says_that_it_took_an_optional_input_as_a_constant(scripted, tmp_path):
+def test_an_input_with_a_default_can_be_given_and_stays_an_input(scripted, tmp_path):
     text = "g (float[1,S] x, float gain) => (float[1,S] y) <float gain = {0.5}> { e = Exp(gain)  y = Mul(x, e) }"
     model, settings = save(model_from(text), tmp_path / "m.onnx"), scripted({"dynamic": True})
-    report = fix(model, tmp_path / "f.onnx", settings, out=tmp_path / "o", options=Options(dumps=False))
-    assert [value.name for value in onnx.load(tmp_path / "f.onnx").graph.input] == ["x"]
-    assert "f.onnx no longer takes 'gain' as input: each is a constant, at its default." in report.warnings
-    assert any("inputs that have a default ('gain')" in line for line in report.not_tested)
+    np.savez(tmp_path / "in.npz", x=np.ones((1, 3)), gain=2.0)
+    more = {"out": tmp_path / "o", "options": Options(dumps=False), "inputs": tmp_path / "in.npz"}
+    report = fix(model, tmp_path / "f.onnx", settings, **more)
+    assert report.checked == "compare" and any("no program can give it 'gain'" in line for line in report.warnings)
+    written, x = onnx.load(tmp_path / "f.onnx"), np.ones((1, 3), np.float32)
+    assert run_on_cpu(written, {"x": x})[0] == pytest.approx(np.exp(0.5))
+    assert run_on_cpu(written, {"x": x, "gain": np.array(2, np.float32)})[0] == pytest.approx(np.exp(2))
 
 
 @pytest.mark.parametrize(("name", "is_guessed"), [("mode", True), ("lengths", False)])

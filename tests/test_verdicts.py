@@ -103,7 +103,7 @@ def test_a_pass_says_how_far_it_goes_and_at_which_sizes(tmp_path):
         tiny(tmp_path, ports="(float[N,L] x) => (float[N,L] y)"), changed(CPU, {"dims": {"L": 5}}), tmp_path
     )
     assert report.checked == "compare"
-    assert summary.headline(report) == "PASS: m.onnx runs and is right on CPU, at N=1, L=5"
+    assert summary.headline(report) == "PASS: m.onnx runs and is right on CPU, at N=1, L=5, on made-up inputs"
 
 
 def test_an_output_that_was_not_compared_comes_with_the_reason_and_fails_strict(tmp_path):

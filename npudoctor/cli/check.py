@@ -11,7 +11,9 @@ from npudoctor.defaults import DEFAULT_MODEL
 @click.argument("model", default=DEFAULT_MODEL)
 @o.together(o.device, o.app, o.config, o.runtime, o.stack, o.graph, o.batch, o.inputs, o.judging, o.diagnose, o.limits)
 @click.option("--try-versions", is_flag=True, help="Find the runtime's releases that work. This downloads them.")
-def check(model: str, out: Path | None, diagnose: bool, try_versions: bool, inputs: Path | None, **values: Any) -> int:
+def check(
+    model: str, out: Path | None, diagnose: bool, try_versions: bool, inputs: tuple[Path, ...], **values: Any
+) -> int:
     """Tests MODEL on a device. If it fails, finds the cause and a workaround, and writes a bundle to report.
 
     MODEL is a KataGo net, an ONNX or OpenVINO IR file, or a built-in shape such as katago:b40c768nbt.

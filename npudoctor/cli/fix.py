@@ -10,7 +10,7 @@ from npudoctor.cli import options as o
 @click.argument("model")
 @click.option("-o", "--output", required=True, type=o.PATH, metavar="FILE", help="The model to write.")
 @o.together(o.device, o.app, o.config, o.runtime, o.stack, o.graph, o.batch, o.inputs, o.judging, o.limits)
-def fix(model: str, output: Path, out: Path | None, inputs: Path | None, **values: Any) -> int:
+def fix(model: str, output: Path, out: Path | None, inputs: tuple[Path, ...], **values: Any) -> int:
     """Removes MODEL's faults one by one, with static shapes, rewrites or a split, and writes the result.
 
     The exit code is 0 only if what it wrote is verified.

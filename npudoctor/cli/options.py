@@ -101,7 +101,13 @@ config = together(*families.CONFIG_OPTIONS)
 app = click.option(
     "--app", multiple=True, type=PATH, help="Use the releases that lie beside this program. Twice: compare two builds."
 )
-inputs = click.option("--inputs", type=PATH, metavar="FILE.npz", help="Your own inputs, named as in the model.")
+inputs = click.option(
+    "--inputs",
+    multiple=True,
+    type=PATH,
+    metavar="PATH",
+    help="Your own inputs: an .npz file, or a folder of them as `record` saves it. May be repeated.",
+)
 watch = together(
     click.option(
         "--timeout", type=SECONDS, metavar="SECONDS", help="For one trial; by default it follows the model's size."
@@ -125,7 +131,7 @@ judging = together(
         "--tolerance",
         type=click.FloatRange(0, 1000),
         metavar="FRACTION",
-        help="The largest relative error that is right, such as 0.01. By default: what rounding can do.",
+        help="The largest relative error that is right, such as 0.01. By default what rounding can do, up to 0.05.",
     ),
     click.option("--strict", is_flag=True, help="Exit with 1 on a warning, or on outputs that were not compared."),
 )

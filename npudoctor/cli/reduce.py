@@ -17,7 +17,9 @@ from npudoctor.text import default_folder, split_command
     help="Your own test: it gets a model's path at {}, or last, and exits non-zero if that fails.",
 )
 @o.together(o.device, o.app, o.config, o.runtime, o.stack, o.graph, o.batch, o.inputs, o.judging, o.limits)
-def reduce(model: str, output: Path, command: str | None, out: Path | None, inputs: Path | None, **values: Any) -> int:
+def reduce(
+    model: str, output: Path, command: str | None, out: Path | None, inputs: tuple[Path, ...], **values: Any
+) -> int:
     """Cuts MODEL down to the fewest nodes that fail in the same way.
 
     The exit code is the model's verdict: 1 if it fails, 0 if there is nothing to reduce.

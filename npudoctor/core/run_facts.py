@@ -99,6 +99,16 @@ class SizesChosen(Fact):
     sizes: Mapping[str, int]
 
 
+class InputsChosen(Fact):
+    """The feeds that the verdict is taken on. A later one replaces it."""
+
+    is_given: bool
+    feeds: int
+    meanings: Mapping[str, str]  # what each made-up input was taken for
+    scales: Sequence[str]
+    unreadable: Sequence[str]  # the configs beside the model
+
+
 class DataDependent(Fact):
     """The nodes whose shape follows the values, each as its label and operator."""
 
@@ -136,6 +146,14 @@ class BlindGuesses(Caveat):
 
 
 class HasDefaults(Fact):
+    """These inputs kept their defaults, as the user did not give them."""
+
+    names: Sequence[str]
+
+
+class DefaultsFrozen(Caveat):
+    """The user gave these inputs, which the target reads as constants."""
+
     names: Sequence[str]
 
 

@@ -140,7 +140,7 @@ class Workshop(Protocol):
 
     def shapes(self, graph: GraphFile) -> dict[str, tuple[int, ...]]: ...
 
-    def feeds(self, graph: GraphFile, sizes: Mapping[str, int] | None = None) -> list[Feed]:
-        """Returns inputs for the graph, or none if it cannot be fed. At other `sizes`, they are made up."""
+    def feeds(self, graph: GraphFile, sizes: Mapping[str, int] | None = None, seed: int = 0) -> list[Feed]:
+        """Returns inputs for the graph, or none if it cannot be fed. At other `sizes` or `seed`, they are made up."""
 
     def cutter(self, graph: GraphFile) -> Cutter: ...

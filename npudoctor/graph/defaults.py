@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
+from npudoctor.graph.arrays import Feed
 from npudoctor.graph.queries import optional_inputs
 
 _LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
@@ -20,6 +21,16 @@ def tunable_inputs(model: ir.Model) -> list[ir.Value]:
     if not any(node.op_type in _LAYERS and place == 1 for value in values for node, place in value.uses()):
         return values
     return [v for v in values if v.const_value and v.const_value.size == 1 and v.const_value.dtype.is_floating_point()]
+
+
+def given_defaults(model: ir.Model, feeds: Collection[Feed]) -> Feed:
+    """Returns the defaults of those inputs that any of the feeds gives."""
+    tensors = {name: model.graph.initializers[name].const_value for name in optional_inputs(model)}
+    return {
+        name: tensor.numpy()
+        for name, tensor in tensors.items()
+        if tensor is not None and any(name in feed for feed in feeds)
+    }
 
 
 def without_defaults(model: ir.Model, names: Collection[str]) -> ir.Model:

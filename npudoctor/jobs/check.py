@@ -1,5 +1,7 @@
 """Does it work on this device? If not: why, and what to do."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,6 +44,7 @@ from npudoctor.settings import Request, Settings, setup_of, validated
 from npudoctor.strategies.releases import releases_around
 from npudoctor.text import default_folder
 
+Inputs = str | Path | Sequence[str | Path] | None  # files and folders of feeds
 _RECENT_RELEASES = 6
 
 
@@ -53,7 +56,7 @@ def check(
     options: Options | None = None,
     diagnose: bool = True,
     try_versions: bool = False,
-    inputs: str | Path | None = None,
+    inputs: Inputs = None,
     progress: Progress | None = None,
     show: Show | None = None,
 ) -> Report:
@@ -81,16 +84,20 @@ def check(
             finally:  # the time may run out after a workaround is found
                 _copy_config(session, case, request)
 
-    files = [*(Path(file) for file in (model, inputs) if file), *files_of(request)]
+    files = [Path(model), *input_paths(inputs), *files_of(request)]
     folder = Path(out or default_folder(str(model)))
     return run_session("check", folder, files, options or Options(), progress or Progress(), show, job)
+
+
+def input_paths(inputs: Inputs) -> list[Path]:
+    return [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs or ()) if path]
 
 
 def as_request(settings: Settings | Request | None) -> Request:
     return settings if isinstance(settings, Request) else Request(validated(settings or Settings()))
 
 
-def open_case(session: Session, source: str | Path, request: Request, inputs: str | Path | None) -> tuple[Case, Setup]:
+def open_case(session: Session, source: str | Path, request: Request, inputs: Inputs) -> tuple[Case, Setup]:
     """Loads the model while its first probe starts, and begins the session."""
     try:
         session.lab.prepare(request.setup())
@@ -98,7 +105,7 @@ def open_case(session: Session, source: str | Path, request: Request, inputs: st
         session.lab.prepare(setup_of(request.settings))
     model = session.load(source)
     setup = _setup_for(model, request)
-    case = session.case(model, setup, Path(inputs) if inputs else None)
+    case = session.case(model, setup, input_paths(inputs))
     session.begin(setup)
     session.evidence.add(Implied(request.warnings, request.notes, request.not_tested))
     return case, setup

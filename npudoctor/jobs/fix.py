@@ -7,7 +7,7 @@ from npudoctor.core.fault_facts import Cure, Shipped
 from npudoctor.core.options import Options
 from npudoctor.core.run_facts import Baseline, FileWritten, InputsRefused, NothingWritten
 from npudoctor.core.strategy import Goal
-from npudoctor.jobs.check import as_request, open_case, take_baseline
+from npudoctor.jobs.check import Inputs, as_request, input_paths, open_case, take_baseline
 from npudoctor.jobs.output_files import files_of, guard_output
 from npudoctor.jobs.session import Session, Show, run_session
 from npudoctor.progress import Progress
@@ -27,7 +27,7 @@ def fix(
     *,
     out: str | Path | None = None,
     options: Options | None = None,
-    inputs: str | Path | None = None,
+    inputs: Inputs = None,
     progress: Progress | None = None,
     show: Show | None = None,
 ) -> Report:
@@ -37,7 +37,7 @@ def fix(
     It raises as `check` does.
     """
     request, path = as_request(settings), Path(file)
-    given = [*(Path(source) for source in (model, inputs) if source), *files_of(request)]
+    given = [Path(model), *input_paths(inputs), *files_of(request)]
     guard_output(path, given)
 
     def job(session: Session) -> None:

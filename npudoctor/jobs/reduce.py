@@ -30,11 +30,11 @@ def reduce(
     progress: Progress,
     show: Show | None = None,
     command: Sequence[str] = (),
-    inputs: Path | None = None,
+    inputs: Sequence[Path] = (),
     read: Sequence[Path] = (),
 ) -> Report:
     """`read`: the files that the settings came from."""
-    given = [Path(file) for file in (source, inputs, *read, *command) if file]
+    given = [Path(source), *inputs, *read, *map(Path, filter(None, command))]
     guard_output(path, given)
 
     def job(session: Session) -> None:

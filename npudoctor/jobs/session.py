@@ -82,7 +82,7 @@ class Session:
         self.evidence.add(Loaded(model))
         return model
 
-    def case(self, model: Model, setup: Setup, inputs: Path | None = None) -> Case:
+    def case(self, model: Model, setup: Setup, inputs: Sequence[Path] = ()) -> Case:
         """Raises InputError if the model or the inputs do not suit the setup."""
         case = Case(self.lab, self._referee, self.evidence, model, setup.variant, inputs)
         require_readable(case, setup)

@@ -29,6 +29,7 @@ class Accuracy(msgspec.Struct, frozen=True):
     not_compared: dict[str, str] = {}  # each such output, with the reason
     witnesses: list[str] = []  # those that gave outputs, in the order asked
     warnings: list[str] = []
+    scales: dict[str, str] = {}  # for each other scale of made-up inputs: what is wrong there, or nothing
     precision: Precision | None = None
     rules: dict[str, Any] = {}  # a `comparator.Rule` for each output
 

@@ -14,7 +14,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Domain:
     """Knows nothing. A subclass must cope with cuts, which have only some of the model's inputs and outputs."""
 
-    knows_outputs = False  # then the measures that guess at an output's columns and choices are left out
+    knows_its_model = False  # then nothing is guessed about the scales of its inputs, or its outputs' columns
 
     def inputs(self, model: ir.Model, shapes: Shapes, seed: int = 0) -> list[Feed]:
         """Returns feeds with realistic values for the inputs that it knows. The others are made up."""

@@ -11,7 +11,6 @@ from npudoctor.numerics.domain import Domain, Shapes
 from npudoctor.numerics.inputs.config import NO_CONFIG, ModelConfig
 from npudoctor.numerics.inputs.fitting import is_plain, why_too_large
 from npudoctor.numerics.inputs.made_up import MadeUp
-from npudoctor.numerics.inputs.styles import Odds
 
 
 def why_not_fed(model: ir.Model, shapes: Shapes) -> str | None:
@@ -33,16 +32,6 @@ def make_feeds(
         return [{value.name or "": feed[value.name or ""] for value in fed_inputs(model)} for feed in known]
     feeds = MadeUp(model, shapes, config).feeds(seed, count=len(known))
     return [feed | own for feed, own in zip(feeds, known, strict=True)] if known else feeds
-
-
-def feeds_by_scale(
-    model: ir.Model, shapes: Shapes, domain: Domain, *odds: Odds, seed: int = 0, config: ModelConfig = NO_CONFIG
-) -> dict[str, list[Feed]]:
-    """Makes feeds for each scale that has these odds. A family that knows its inputs has no other scale."""
-    if domain.inputs(model, shapes, seed):
-        return {}
-    made_up = MadeUp(model, shapes, config)
-    return {scale: made_up.feeds(seed, scale) for scale in made_up.scales(*odds)}
 
 
 def fitted(feeds: Sequence[Feed], model: ir.Model) -> list[Feed]:

@@ -8,9 +8,9 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from npudoctor.graph.arrays import Array, Feed
-from npudoctor.graph.defaults import without_defaults
+from npudoctor.graph.defaults import given_defaults, without_defaults
 from npudoctor.graph.formats import ONNX
-from npudoctor.graph.queries import operators, optional_inputs
+from npudoctor.graph.queries import operators
 from npudoctor.graph.store import GraphFile, Store
 from npudoctor.numerics.accuracy import Accuracy, PlayAccuracy, Precision
 from npudoctor.numerics.allowances import Simulation
@@ -51,6 +51,15 @@ class Referee:
                 return answer
             failures.append(answer)
         return most_telling(failures)
+
+    def refusal(self, graph: GraphFile, feeds: Sequence[Feed], suspect: str) -> Outcome | None:
+        """Returns the error of the most trusted witness, if it refuses feeds that another implementation refused too.
+
+        A third may well take them, since some runtimes read past the end of a table without a word.
+        """
+        witness = next(self._called_for(graph, feeds), None)
+        answer = self._ask(witness, graph, feeds, _REFERENCE) if witness and witness.implementation != suspect else None
+        return answer if isinstance(answer, Outcome) and (answer.kind, answer.stage) == ("error", "infer") else None
 
     def finite(self, graph: GraphFile, feeds: Sequence[Feed], *, suspect: str = "") -> list[bool]:
         """Says for each feed whether the reference's outputs are finite. A feed on which they are not proves nothing.
@@ -115,8 +124,11 @@ class Referee:
                 yield witness
 
     def _ask(self, witness: Witness, graph: GraphFile, feeds: Sequence[Feed], purpose: str) -> list[Feed] | Outcome:
-        if witness.freezes_defaults and feeds and not feeds[0].keys().isdisjoint(optional_inputs(graph.model)):
-            graph = self.store.save(without_defaults(graph.load(), feeds[0]))
+        if witness.freezes_defaults and (defaults := given_defaults(graph.model, feeds)):
+            graph, feeds = (
+                self.store.save(without_defaults(graph.load(), defaults)),
+                [defaults | feed for feed in feeds],
+            )
         answer = self._testimony.of(witness, graph, feeds, purpose)
         is_refused = isinstance(answer, Outcome) and answer.verdict == "error" and answer.stage != "infer"
         if is_refused and graph.format is ONNX and _idle_casts(graph.model):

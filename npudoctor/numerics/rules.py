@@ -63,7 +63,7 @@ def general_rule(name: str, purpose: Purpose, grain: Grain, tolerance: float | N
         rule["rows"] = purpose.rows
     if purpose.has_scores:
         rule["has_scores"] = True
-    if purpose.choices is not None and not domain.knows_outputs:
+    if purpose.choices is not None and not domain.knows_its_model:
         rule["choices"] = purpose.choices
     floors = _floors(purpose, grain, rule, domain)
     most = ceilings(floors, tolerance)
@@ -79,7 +79,7 @@ def _floors(purpose: Purpose, grain: Grain, rule: Rule, domain: Domain) -> Measu
     if purpose.selected and grain != FP32:  # in 16 bits, the order of near ties means nothing
         return {"error": grain.floor}
     floors = {"error": grain.floor}
-    if not domain.knows_outputs:
+    if not domain.knows_its_model:
         floors["one"] = MOST_ERROR
         if rule["kind"] == "values" and not purpose.is_scores:
             floors["varying"] = MOST_ERROR

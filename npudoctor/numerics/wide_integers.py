@@ -24,9 +24,8 @@ def has_wide_integers(model: ir.Model, feeds: Sequence[Feed]) -> bool:
     One of which intervals tell nothing counts as fitting.
     """
     inputs = {
-        value: [feed[value.name] for feed in feeds if feed[value.name].size]
+        value: [array for feed in feeds if (array := feed.get(value.name or "")) is not None and array.size]
         for value in model.graph.inputs
-        if feeds and value.name and value.name in feeds[0]
     }
     given = {value: hull(map(span, arrays)) for value, arrays in inputs.items() if arrays}
     if any(value.dtype in _WIDE_TYPES and not _INT32.holds(held) for value, held in given.items()):

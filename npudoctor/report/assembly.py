@@ -34,6 +34,7 @@ from npudoctor.report.conclusions import verdict
 from npudoctor.report.conclusions.changes import changes_since
 from npudoctor.report.conclusions.experiments import experiments
 from npudoctor.report.conclusions.faults import distinct_faults, fault_found
+from npudoctor.report.conclusions.inputs import about_scales, inputs_used
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.picture import picture
 from npudoctor.report.conclusions.sections import Section
@@ -78,6 +79,7 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
         verdict=tallied.verdict if tallied else outcome,
         checked=_checked(evidence),
         sizes=verdict.fixed_sizes(baseline, evidence) if baseline else {},
+        inputs=None if rows else inputs_used(evidence),
         failure=_failure(baseline, faults, evidence) if baseline and not baseline.trial.passed else None,
         ran_on=ran_on(evidence),
         faults=faults,
@@ -139,6 +141,7 @@ def _sections(evidence: Evidence) -> dict[str, Any]:
     lines = [(0, *statement) for statement in verdict.about_baseline(baseline)] if baseline else []
     if (placed := _placed(evidence)) and placed.passed and placed.placement and not evidence.of(Measured):
         lines += [(0, *said) for said in verdict.about_placement(placed.placement, bool(evidence.of(FileWritten)))]
+    lines += [(0, *said) for said in about_scales(evidence)]
     for item in evidence:
         number = numbers.get(item.fault, 0) if isinstance(item, AboutFault) else 0
         lines += [(number, *statement) for statement in statements(item)]
@@ -230,7 +233,12 @@ def objections(evidence: Evidence) -> list[str]:
         return []
     firsts, placed = evidence.of(FirstTrial), None if evidence.of(Measured) else _placed(evidence)
     leaves_work = placed and placed.passed and placed.placement and placed.placement.declined
-    is_warned = leaves_work or any(fact.warns for fact in evidence) or (baseline and verdict.caveats(baseline))
+    is_warned = (
+        leaves_work
+        or any(about_scales(evidence))
+        or any(fact.warns for fact in evidence)
+        or (baseline and verdict.caveats(baseline))
+    )
     trials = [written.trial] if written else [first.trial for first in firsts if first.trial.passed]
     is_unsure = any(first.setup.target.infers for first in firsts) and any(
         verdict.checked(t) != "compare" for t in trials

@@ -9,6 +9,14 @@ from npudoctor.core.remedies import Route
 from npudoctor.supervisor.outcome import Verdict
 
 
+class InputsUsed(Struct, kw_only=True, frozen=True):
+    source: Literal["given", "made-up"]
+    feeds: int
+    kinds: dict[str, str] = {}  # what each made-up input was taken for
+    scales: list[str] = []  # at which the outputs were right
+    wrong_at: dict[str, str] = {}  # the less likely scales at which they were not, each with its problem
+
+
 class ModelFacts(Struct):
     name: str
     description: str

@@ -14,7 +14,7 @@ from npudoctor.graph.placement import Placement
 from npudoctor.host.event_parsing import Event
 from npudoctor.host.facts import Check
 from npudoctor.numerics.accuracy import Accuracy
-from npudoctor.report.findings import Cell, Experiment, Failure, FaultFound, ModelFacts, Picture, Workaround
+from npudoctor.report.findings import Cell, Experiment, Failure, FaultFound, InputsUsed, ModelFacts, Picture, Workaround
 from npudoctor.supervisor.dumps import Dump
 from npudoctor.supervisor.outcome import Verdict
 from npudoctor.text import decode, read_bytes
@@ -28,6 +28,7 @@ class Report(Struct, kw_only=True):
     verdict: Verdict = "timeout"  # until a trial says otherwise
     checked: Checked | None = None
     sizes: dict[str, Any] = {}  # of the dimensions and inputs that were fixed for the test
+    inputs: InputsUsed | None = None
     failure: Failure | None = None
     ran_on: dict[str, str] = {}
     causes: list[str] = []

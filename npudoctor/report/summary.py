@@ -66,13 +66,28 @@ def headline(report: Report) -> str:
     if report.interrupted and not report.failure:
         return f"INTERRUPTED: {subject}{place}"
     if report.fixed and report.failure:
-        return f"FIXED: {subject} now{depth}{place}, as {report.fixed}{_if_split(report)}"
+        return f"FIXED: {subject} now{depth}{place}, as {report.fixed}{_if_split(report)}{_on_what(report)}"
     if report.command == "smoke" and any(row.verdict != "pass" for row in report.measurements):
         return _mixed_headline(report, subject + place)
     if report.verdict != "pass":
-        return f"{VERDICTS[report.verdict]}: {subject}{place}"
+        return f"{VERDICTS[report.verdict]}: {subject}{place}{_on_what(report)}"
     sizes = f", at {describe_sizes(report.sizes, 4)}" if report.sizes else ""
-    return f"{'PASS, BUT NOT WITH --strict' if report.objections else 'PASS'}: {subject}{depth}{place}{sizes}"
+    word = "PASS, BUT NOT WITH --strict" if report.objections else "PASS"
+    return f"{word}: {subject}{depth}{place}{sizes}{_on_what(report)}"
+
+
+def _on_what(report: Report) -> str:
+    """Says if a verdict on the outputs rests on made-up inputs, and if it holds only at some of their scales."""
+    used = report.inputs
+    is_about_outputs = report.checked not in (None, "compile") or (
+        report.verdict == "wrong-result" and not report.checked
+    )
+    if not (used and used.source == "made-up" and is_about_outputs):
+        return ""
+    if not used.wrong_at:
+        return ", on made-up inputs"
+    held = f"only for {' and '.join(used.scales)}, " if used.scales else ""
+    return f", on made-up inputs, but {held}not for {' or '.join(used.wrong_at)}"
 
 
 def _if_split(report: Report) -> str:

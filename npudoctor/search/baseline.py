@@ -1,6 +1,7 @@
 """The trials that give the verdict: the model as it was asked for, and at other batches."""
 
-from collections.abc import Callable
+import bisect
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from npudoctor.core.evidence import Fault
@@ -8,6 +9,7 @@ from npudoctor.core.run_facts import (
     Baseline,
     BlindGuesses,
     DataDependent,
+    DefaultsFrozen,
     FirstTrial,
     HasDefaults,
     InputsRefused,
@@ -23,11 +25,11 @@ from npudoctor.core.setups import Setup
 from npudoctor.core.toolchain import Adviser
 from npudoctor.core.trial import Trial
 from npudoctor.errors import InputError
+from npudoctor.graph.arrays import Feed
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import label, optional_inputs
 from npudoctor.graph.reading import why_invalid
 from npudoctor.graph.static import data_dependent_nodes
-from npudoctor.numerics.inputs.made_up import MadeUp
 from npudoctor.search.case import Case
 from npudoctor.search.head_start import Diagnosis, run_with_head_start
 from npudoctor.supervisor.outcome import Outcome
@@ -62,8 +64,11 @@ def inspect_model(case: Case, setup: Setup) -> None:
     if case.model.is_authored and graph.format is ONNX:
         if complaint := why_invalid(graph):
             evidence.add(Invalid(complaint))
-        if names := optional_inputs(graph.model):
+        given = case.given.feeds[0] if case.given else {}
+        if names := [name for name in optional_inputs(graph.model) if name not in given]:
             evidence.add(HasDefaults(names))
+        if setup.target.infers and (names := case.frozen_defaults(graph, setup.target)):
+            evidence.add(DefaultsFrozen(names))
         if nodes := data_dependent_nodes(graph.model):
             evidence.add(DataDependent([(label(node), node.op_type) for node in nodes]))
 
@@ -84,6 +89,8 @@ def first_trial(
         order = adjust(case.whole(setup, purpose))
         if case.sizes_refused:
             order = replace(order, feeds=(), wants_outputs=False, original=None)
+        if order.graph and order.feeds:
+            case.note_inputs(case.graph(setup.variant), order.feeds)
         return run_with_head_start(case, order, diagnosis)
 
     trial = run(setup)
@@ -94,9 +101,16 @@ def first_trial(
     case.evidence.add(FirstTrial(setup, trial))
     if refusal := case.sizes_refused if trial.passed else _refusal_of_inputs(case, setup, trial):
         raise unfit_inputs(case, setup, refusal)
+    if trial.is_not_finite_in_fp32_too and case.feeder.has_only_nan:
+        raise InputError(
+            f"Even the reference on the CPU gives NaN for {case.model.name}, on each kind of input that npudoctor made "
+            "up, so they prove nothing. Give real inputs with --inputs."
+        )
     if trial.failed and trial.stage == "infer" and case.model.is_authored and not case.has_own_inputs:
         graph = case.graph(setup.variant)
-        if names := MadeUp(graph.model, case.shapes(graph)).unknown:
+        if names := [
+            name for name, meaning in case.feeder.meanings(case.shapes(graph)).items() if meaning == "unknown"
+        ]:
             case.evidence.add(BlindGuesses(names))
     return Baseline(case.model, setup, trial)
 
@@ -122,7 +136,9 @@ def unfit_inputs(case: Case, setup: Setup, refusal: Outcome) -> InputError:
     start = f"Even the reference on the CPU cannot run {case.model.name}"
     said = f"The reference said: {refusal.reason or refusal.kind}"
     if case.has_own_inputs:
-        return InputError(f"{start} on your --inputs. Check them against the model. {said}")
+        return InputError(
+            f"{start} on your --inputs{_first_refused(case, setup)}. Check them against the model. {said}"
+        )
     if sizes := case.sizes(case.graph(setup.variant)):
         flags = shell_words([word for name in sizes for word in ("--dim", f"{name}=SIZE")])
         return InputError(
@@ -133,12 +149,29 @@ def unfit_inputs(case: Case, setup: Setup, refusal: Outcome) -> InputError:
     return InputError(f"{start} on the inputs that npudoctor made up. {given} real inputs with --inputs. {said}")
 
 
+def _first_refused(case: Case, setup: Setup) -> str:
+    """The file to look at. Bisection takes few compiles even among many."""
+    feeds = case.given.feeds
+
+    def is_refused(last: int) -> bool:
+        return _refusal(case, setup, feeds[: last + 1]) is not None
+
+    return f", first at {case.given.files[bisect.bisect(range(len(feeds) - 1), False, key=is_refused)]}"
+
+
 def _refusal_of_inputs(case: Case, setup: Setup, trial: Trial) -> Outcome | None:
     if not trial.failed or trial.stage != "infer" or trial.verdict not in ("error", "crash"):
         return None
     graph = case.graph(setup.variant)
-    answer = case.referee.reference(graph, case.feeds(graph))
-    return answer if isinstance(answer, Outcome) and (answer.kind, answer.stage) == ("error", "infer") else None
+    return _refusal(case, setup, case.feeds(graph))
+
+
+def _refusal(case: Case, setup: Setup, feeds: Sequence[Feed]) -> Outcome | None:
+    graph, target = case.graph(setup.variant), setup.target
+    answer = case.referee.reference(graph, feeds)
+    if isinstance(answer, Outcome):
+        return answer if (answer.kind, answer.stage) == ("error", "infer") else None
+    return case.referee.refusal(graph, feeds, target.toolchain.implementation(target)) if case.given else None
 
 
 def other_batches(case: Case, setup: Setup) -> Baseline | None:

@@ -1,28 +1,33 @@
 """One model under test: its plans, its inputs, and trials whose outputs are judged."""
 
 import threading
-from collections.abc import Generator, Hashable, Iterable, Mapping
+from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
 
 from npudoctor.core.evidence import Evidence
 from npudoctor.core.family import Model
-from npudoctor.core.run_facts import SizesChosen
+from npudoctor.core.run_facts import InputsChosen, SizesChosen
 from npudoctor.core.setups import Part, Plan, Setup, Variant
 from npudoctor.core.target import Target
 from npudoctor.core.trial import Trial
 from npudoctor.graph.arithmetic import Shapes
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.cutter import MAX_RECORDED_SIZE, Cutter
-from npudoctor.graph.queries import dims, fed_inputs, set_input_shapes
+from npudoctor.graph.defaults import without_defaults
+from npudoctor.graph.queries import dims, fed_inputs, optional_inputs, set_input_shapes
 from npudoctor.graph.sizes import open_dimensions, shapes_for, size_choices
 from npudoctor.graph.store import GraphFile
 from npudoctor.numerics.accuracy import Accuracy
-from npudoctor.numerics.feeds import make_feeds, why_not_fed
-from npudoctor.numerics.inputs.given import read_given
+from npudoctor.numerics.feeder import Feeder, Scales
+from npudoctor.numerics.feeds import why_not_fed
+from npudoctor.numerics.inputs.config import NO_CONFIG, read_config
+from npudoctor.numerics.inputs.given import Given, read_given
+from npudoctor.numerics.purposes import following
 from npudoctor.numerics.randomness import is_random, with_fixed_noise
 from npudoctor.numerics.referee import Referee
 from npudoctor.numerics.taps import recorded_values
@@ -31,24 +36,34 @@ from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials.lab import Lab
 from npudoctor.trials.order import Order
 
-FEW_FEEDS = 2  # enough to compare two graphs on the CPU, and all that a simulator has time for
+FEW_FEEDS = 2  # enough to compare two graphs on the CPU, and all of a family's that a simulator has time for
 
 
 class Case:
     """It is also the `Workshop` of edits and strategies."""
 
     def __init__(
-        self, lab: Lab, referee: Referee, evidence: Evidence, model: Model, variant: Variant, inputs: Path | None = None
+        self,
+        lab: Lab,
+        referee: Referee,
+        evidence: Evidence,
+        model: Model,
+        variant: Variant,
+        inputs: Sequence[Path] = (),
     ) -> None:
-        """`inputs`: the user's own .npz file, which must fit that variant."""
+        """`inputs`: the user's own files and folders of feeds, which must fit that variant."""
         self.lab, self.referee, self.evidence, self.model = lab, referee, evidence, model
         self.store = referee.store
         self._plans: dict[Hashable, Plan] = {}
         self._planning = threading.RLock()
         graph = self.graph(variant)
-        self._own = read_given([inputs], graph.model).feeds[0] if inputs else {}
+        file = model.files[0] if model.files else None
+        self.given = read_given(inputs, graph.model, file) if inputs else Given()
+        self.config = read_config(file) if file and model.is_authored else NO_CONFIG
+        self.feeder = Feeder(graph, model.domain, referee, self.given, self.config)
+        self._whole = graph
         self._hints = model.size_hints(variant)
-        self._sizes = self._own_sizes(graph) if self._own else {}
+        self._sizes = self._own_sizes(graph) if self.given else {}
         self.sizes_refused: Outcome | None = None  # how the reference failed, if it ran with none of our guesses
         self._fixed_noise: dict[str, GraphFile | None] = {}
 
@@ -69,20 +84,32 @@ class Case:
     def cutter(self, graph: GraphFile) -> Cutter:
         cutter = Cutter(graph.model)
         if names := cutter.to_record():
-            cutter.record(*recorded_values(self.referee, graph, self.feeds(graph)[:1], names, MAX_RECORDED_SIZE))
+            cutter.record(*self._recorded(graph, names))
         return cutter
 
     # Inputs.
 
     @property
     def has_own_inputs(self) -> bool:
-        return bool(self._own)
+        return bool(self.given)
 
     def choose_sizes(self, variant: Variant) -> None:
-        """Gives the open dimensions sizes that the reference can run with, before a device sees any."""
+        """Settles on sizes and made-up feeds that the reference can run with, before a device sees any."""
         graph = self.graph(variant)
-        if self._own or open_dimensions(graph.model).keys() <= self._sizes.keys():
-            return
+        if not (self.given or open_dimensions(graph.model).keys() <= self._sizes.keys()):
+            self._try_sizes(graph)
+        if not (self.sizes_refused or self.why_not_fed(graph)):
+            self.feeder.vet(graph, self.shapes(graph))
+            if not self.evidence.of(InputsChosen):
+                self.note_inputs(graph, self.feeds(graph))
+
+    def note_inputs(self, graph: GraphFile, feeds: Sequence[Feed]) -> None:
+        """Says what the verdict rests on."""
+        shapes, is_given = self.shapes(graph), bool(self.given)
+        meanings, scales = ({}, []) if is_given else (self.feeder.meanings(shapes), self.feeder.likely_scales(shapes))
+        self.evidence.add(InputsChosen(is_given, len(feeds), meanings, scales, self.config.unreadable))
+
+    def _try_sizes(self, graph: GraphFile) -> None:
         choices, refusals = list(size_choices(graph.model, self._hints)), list[Outcome]()
         for sizes in choices:
             self._sizes = sizes
@@ -107,40 +134,77 @@ class Case:
     def why_not_fed(self, graph: GraphFile) -> str | None:
         return why_not_fed(graph.model, self.shapes(graph))
 
-    def feeds(self, graph: GraphFile, sizes: Mapping[str, int] | None = None) -> list[Feed]:
-        """Returns inputs for the graph, or none at all if it cannot be fed. At other `sizes`, they are made up."""
-        if sizes is not None:
-            return make_feeds(graph.model, shapes_for(graph.model, sizes), self.model.domain)
-        own = self.own_inputs(graph)
-        if own and len(own) == len(fed_inputs(graph.model)):
-            return [own]
+    def feeds(self, graph: GraphFile, sizes: Mapping[str, int] | None = None, seed: int = 0) -> list[Feed]:
+        """Returns inputs for the graph, or none at all if it cannot be fed.
+
+        At other `sizes`, or with a `seed` that the search does not use, they are made up.
+        """
+        if sizes is not None or seed:
+            return self.feeder.made_up(
+                graph.model, self.shapes(graph) if sizes is None else shapes_for(graph.model, sizes), seed
+            )
+        if self.takes_own_inputs(graph) and self.given:
+            return self.feeder.given(graph)
         if self.why_not_fed(graph):
             return []
-        feeds = make_feeds(graph.model, self.shapes(graph), self.model.domain)
-        return [feeds[0] | own] if own else feeds
+        return (
+            self._made_up(graph)
+            if not self.given
+            else self.feeder.for_a_cut(graph.model, self.shapes(graph), self.given.feeds)
+        )
 
-    def own_inputs(self, graph: GraphFile) -> Feed:
-        """Returns those of the user's own arrays that fit the graph."""
-        fitting = {}
-        for value in fed_inputs(graph.model) if self._own else []:
-            if (array := self._own.get(value.name or "")) is not None:
-                sizes = zip(dims(value) or [], array.shape, strict=False)
-                if all(wanted == given or not isinstance(wanted, int) for wanted, given in sizes):
-                    fitting[value.name or ""] = array
-        return fitting
+    def other_scales(self, variant: Variant) -> Scales:
+        """Returns made-up feeds for the whole model at the scales that its verdict is not taken at."""
+        original = self.graph(variant.unedited())
+        if self.sizes_refused or self.why_not_fed(original):
+            return {}
+        return self.feeder.other_scales(
+            self.repeatable(original) or original, self.shapes(original), bool(variant.edits)
+        )
+
+    def gets_own_inputs(self, graph: GraphFile) -> bool:
+        """Says whether any of the user's data is among the graph's feeds."""
+        return bool(self.feeder.given(graph))
 
     def takes_own_inputs(self, graph: GraphFile) -> bool:
-        return self.own_inputs(graph).keys() == self._own.keys()
+        """Says whether some feed of the user's has all that the graph needs, if they gave any."""
+        fitting = self.feeder.given(graph)
+        return not self.given or (bool(fitting) and all(value.name in fitting[0] for value in fed_inputs(graph.model)))
+
+    def _made_up(self, graph: GraphFile) -> list[Feed]:
+        names, own = ({value.name for value in fed_inputs(one.model)} for one in (graph, self._whole))
+        if names == own or names.isdisjoint(own) or self.model.domain.knows_its_model or self.why_not_fed(self._whole):
+            return self.feeder.made_up(graph.model, self.shapes(graph))
+        return self.feeder.for_a_cut(graph.model, self.shapes(graph), self._made_up(self._whole))
+
+    def _recorded(self, graph: GraphFile, names: Sequence[str]) -> tuple[Feed, Feed]:
+        """What a cut records may end in a bundle, so no value comes from the user's data."""
+        made_up = [] if self.why_not_fed(graph) else self._made_up(graph)
+        shapes, values = recorded_values(self.referee, graph, made_up, names, MAX_RECORDED_SIZE)
+        if shapes or not self.given:
+            return shapes, values
+        shapes, values = recorded_values(self.referee, graph, self.feeds(graph), names, MAX_RECORDED_SIZE)
+        model = graph.model
+        private = {value.name for value in following(model, model.graph.inputs)}
+        return shapes, {name: head[:0] if name in private else head for name, head in values.items()}
 
     # Trials.
 
     def order(self, graph: GraphFile, setup: Setup, purpose: str, infers: bool = True, compares: bool = True) -> Order:
         """Returns a trial that goes as far as is asked, and as the target can."""
         feeds = self.feeds(graph) if infers and setup.target.infers else []
-        if setup.target.reach == "simulate":
+        if setup.target.reach == "simulate" and self.model.domain.knows_its_model and not self.given:
             feeds = feeds[-FEW_FEEDS:]
-        judged = compares and bool(feeds)
-        return Order(graph, setup, purpose, feeds=feeds, wants_outputs=judged, original=graph if judged else None)
+        original = graph if compares and feeds else None
+        if self.given and feeds and self.frozen_defaults(graph, setup.target):
+            graph = self.store.save(without_defaults(graph.load(), feeds[0]))
+        return Order(graph, setup, purpose, feeds=feeds, wants_outputs=original is not None, original=original)
+
+    def frozen_defaults(self, graph: GraphFile, target: Target) -> list[str]:
+        """Returns the inputs that the user gave, and that the target takes only from a model without their default."""
+        if not (self.given and target.toolchain.freezes_defaults(target)):
+            return []
+        return [name for name in optional_inputs(graph.model) if name in self.given.feeds[0]]
 
     def orders(self, setup: Setup, purpose: str) -> list[Order]:
         """Returns a trial of each part that is on the target.
@@ -152,7 +216,8 @@ class Case:
         if not plan.chain:
             order = self.order(plan.parts[0].graph, setup, purpose)
             truth = setup.variant.unedited() if setup.variant.is_exact else setup.variant
-            return [replace(order, whole=True, original=order.original and self.graph(truth))]
+            scales = self.other_scales(setup.variant) if order.original and order.graph is plan.parts[0].graph else {}
+            return [replace(order, whole=True, original=order.original and self.graph(truth), scales=scales)]
         orders = []
         for part in plan.on_target:
             order = self.order(part.graph, setup, f"{purpose}: {part.name}")
@@ -167,6 +232,8 @@ class Case:
 
     def run(self, order: Order, cancel: threading.Event | None = None) -> Trial:
         """Runs the order. A pass whose outputs are wrong comes back as a wrong result."""
+        verdict_feeds, scales = order.feeds, order.scales if order.feeds and order.original else {}
+        order = replace(order, feeds=[*verdict_feeds, *chain(*scales.values())], scales=scales)
         recorded, outputs = self.lab.run(order, cancel)
         trial = with_placement(recorded, order, self._recorded_shapes)
         if trial is not recorded and (outputs is None or not trial.passed):
@@ -178,15 +245,26 @@ class Case:
             twin = replace(order, graph=self.repeatable(graph), purpose=f"{order.purpose}, with fixed noise")
             if twin.graph and (fixed := self.lab.run(replace(twin, timing=None), cancel).outputs) is not None:
                 graph, original, outputs = twin.graph, self.repeatable(original) or original, fixed
-        accuracy = self.referee.judge(
-            graph,
-            order.feeds,
-            outputs,
-            precision=target.toolchain.precision(target, trial),
-            domain=self.model.domain,
-            suspect=target.toolchain.implementation(target),
-            original=original,
-        )
+        suspect, remaining = target.toolchain.implementation(target), iter(outputs)
+
+        def judge(feeds: Sequence[Feed]) -> Accuracy:
+            return self.referee.judge(
+                graph,
+                feeds,
+                list(islice(remaining, len(feeds))),
+                precision=target.toolchain.precision(target, trial),
+                domain=self.model.domain,
+                suspect=suspect,
+                original=original,
+            )
+
+        if scales:  # one compile for all
+            self.referee.reference(original, order.feeds, suspect=suspect)
+        accuracy = judge(verdict_feeds)
+        if not (accuracy.problem and order.whole):
+            found = {scale: judge(feeds) for scale, feeds in scales.items()}
+            problems = {scale: one.problem for scale, one in found.items() if one.compared}
+            accuracy = msgspec.structs.replace(accuracy, scales=problems)
         judged = _with_accuracy(trial, accuracy)
         self.lab.settle(order, judged)
         return judged
@@ -223,7 +301,8 @@ class Case:
 
     def _own_sizes(self, graph: GraphFile) -> dict[str, int]:
         places = {name: found[0] for name, found in open_dimensions(graph.model).items()}
-        return {name: self._own[source].shape[axis] for name, (source, axis) in places.items()}
+        largest = max(self.given.feeds, key=lambda feed: sum(array.size for array in feed.values()))
+        return {name: largest[source].shape[axis] for name, (source, axis) in places.items()}
 
     def _recorded_shapes(self, graph: GraphFile) -> Shapes:
         """The shapes that the graph does not tell, at the sizes that it is fed with."""
@@ -239,7 +318,9 @@ def _with_accuracy(trial: Trial, accuracy: Accuracy) -> Trial:
     if not accuracy.problem:
         return msgspec.structs.replace(trial, accuracy=accuracy)
     # A cut that is not finite in FP32 either has only been given inputs that it cannot take.
-    signature = f"{accuracy.kind} | infer" + (" | in FP32 too" if accuracy.reference_too else "")
+    # And one that only rounding harms does not show a fault that rounding cannot explain.
+    cause = " | in FP32 too" if accuracy.reference_too else " | by rounding" if accuracy.by_rounding else ""
+    signature = f"{accuracy.kind} | infer{cause}"
     return msgspec.structs.replace(
         trial,
         accuracy=accuracy,

@@ -89,7 +89,7 @@ class ReproducerFiles:
     def _write_arrays(self, graph: GraphFile, stem: str) -> list[str]:
         """Its inputs and the right outputs, unless they hold the user's own inputs, which may be private."""
         case, target = self._case, self._fault.setup.target
-        if not self._oracle.infers or case.own_inputs(graph) or not (feeds := case.feeds(graph)):
+        if not self._oracle.infers or case.gets_own_inputs(graph) or not (feeds := case.feeds(graph)):
             return []
         files = {f"{stem}.inputs.npz": feeds}
         if self._fault.trial.verdict == "wrong-result":

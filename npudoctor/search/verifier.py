@@ -15,6 +15,7 @@ from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.search.agreement import agreement
 from npudoctor.search.case import Case
 from npudoctor.search.inquiry import CHEAP_SECONDS, Inquiry
+from npudoctor.search.scales import worse_than_the_original
 from npudoctor.search.screening import Screener
 from npudoctor.search.shipping import Shipper
 from npudoctor.trials.order import BRIEF_TIMING, Order
@@ -63,6 +64,9 @@ def _tested_further(tried: Tried, steps: Sequence[Step], orders: Sequence[Order]
         return replace(tried, doubt=Doubt.TOO_FLAKY)
     agreed = agreement(case, setup, tried.trial) if setup.variant.edits else None
     tried = replace(tried, agreement=agreed, doubt=_doubt(tried, agreed))
+    first = steps[0].screener.inquiry.fault.trial
+    if not tried.doubt and (worse := worse_than_the_original(case, setup, tried.trial, first)):
+        tried = replace(tried, agreement=worse, doubt=Doubt.CHANGES_OUTPUTS)
     if tried.doubt is Doubt.CHANGES_OUTPUTS:
         return tried
     for screener, remedies in steps:

@@ -1,8 +1,8 @@
 """What a trial is to do, and what it returns."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ class Order:
     purpose: str
     whole: bool = False
     feeds: Sequence[Feed] = ()  # with none, it only compiles
+    scales: Mapping[str, Sequence[Feed]] = field(default_factory=dict)  # `Case.run` adds these, and judges them apart
     wants_outputs: bool = False
     original: GraphFile | None = None  # the graph whose outputs count as right
     timing: dict[str, float] | None = None  # "rounds" of "seconds" each
@@ -57,5 +58,5 @@ class Order:
         """Covers all that the order itself says of how its trial can end."""
         graphs = [graph and graph.key for graph in (self.graph, self.original)]
         how = self.setup.stack_mb, self.timing, self.quick, self.repeat, self.seconds
-        asked = self.wants_outputs, self.whole, self.all_on_target, digest_of(self.feeds)
+        asked = self.wants_outputs, self.whole, self.all_on_target, digest_of(self.feeds), list(self.scales)
         return hashlib.sha256(msgspec.json.encode([graphs, self.target.flat(), how, asked], order="sorted")).hexdigest()

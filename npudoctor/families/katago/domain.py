@@ -31,7 +31,7 @@ def is_go_net(model: ir.Model) -> bool:
 class GoDomain(Domain):
     """What is known of a net that plays Go."""
 
-    knows_outputs = True
+    knows_its_model = True
 
     def inputs(self, model: ir.Model, shapes: Shapes, seed: int = 0) -> list[Feed]:
         """Returns positions from empty to crowded. If the net is masked, one of them is on a small board."""

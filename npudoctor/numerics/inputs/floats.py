@@ -20,6 +20,7 @@ SAMPLE_RATE = 16000
 _SETTINGS = {"scale", "scales", "speed", "temperature", "sigma", "strength"}
 _MOST_SETTINGS = 8  # in one input, such as a voice's noise and speed
 _AUDIO = {"audio", "waveform", "waveforms", "wav", "pcm", "speech", "signal", "samples"}
+_STATES = {"past", "cache", "state", "states"}
 _FEWEST_SAMPLES, _MOST_CHANNELS = 160, 8
 _QUIET = 0.1
 _LARGE = 100
@@ -93,6 +94,8 @@ def _numbers(reach: Reach) -> Recipe:
         return np.sort(values) if shape else values
 
     styles = [Style(partial(normal, 1)), Style(partial(normal, _LARGE), f"values {_LARGE} times larger", "remote")]
+    if reach.words & _STATES:  # the model makes them itself, so no user picks their scale
+        return Recipe("numbers", styles[:1])
     if allowed.holds(Interval(0, 1)):
         styles.insert(1, Style(rising, "values in 0..1", "remote"))
     return Recipe("numbers", styles)

@@ -1,7 +1,7 @@
 """The feeds that --inputs names: files, folders of them, and what `record` saved."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
@@ -11,8 +11,8 @@ import onnx_ir as ir
 from npudoctor.defaults import MAX_FEEDS, MAX_INPUT_BYTES
 from npudoctor.errors import InputError
 from npudoctor.graph.arrays import Feed
+from npudoctor.graph.defaults import given_defaults
 from npudoctor.numerics.inputs.files import read_data_set, read_npz, tensor_files
-from npudoctor.numerics.inputs.fitting import givable_inputs
 from npudoctor.numerics.inputs.recordings import read_recording
 from npudoctor.text import model_stem, quoted_few
 
@@ -52,7 +52,8 @@ def read_given(paths: Sequence[Path], model: ir.Model, model_file: Path | None =
         room -= sum(array.nbytes for array in feeds[key].values())
         if room < 0:
             raise InputError(f"With {file}, the --inputs are over the limit of 2 GB together. Give fewer.")
-    _add_defaults(feeds.values(), model)
+    defaults = given_defaults(model, feeds.values())
+    feeds = {key: feed | {name: x for name, x in defaults.items() if name not in feed} for key, feed in feeds.items()}
     return Given(list(feeds.values()), files, [run for place in dict.fromkeys(places) for run in _runs(place, feeds)])
 
 
@@ -91,13 +92,6 @@ def _folder_for(folder: Path, model_file: Path | None) -> Path:
             f"{folder} has recordings of several models: {listed}. Give the right folder in it to --inputs."
         )
     return found[0]
-
-
-def _add_defaults(feeds: Collection[Feed], model: ir.Model) -> None:
-    for name, value in givable_inputs(model).items():
-        if value.const_value is not None and any(name in feed for feed in feeds):
-            for feed in feeds:
-                feed.setdefault(name, value.const_value.numpy())
 
 
 def _runs(place: Path, feeds: dict[Path, Feed]) -> list[Calls]:

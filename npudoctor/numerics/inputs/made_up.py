@@ -38,11 +38,6 @@ class MadeUp:
         """What each input was taken for."""
         return {name: recipe.meaning for name, recipe in self._recipes.items()}
 
-    @property
-    def unknown(self) -> list[str]:
-        """The integer inputs whose meaning is not known, so that their values may not be valid."""
-        return [name for name, meaning in self.meanings.items() if meaning == "unknown"]
-
     def scales(self, *odds: Odds) -> list[str]:
         """Returns the scales that have these odds, in words, the more likely first."""
         styles = [style for recipe in self._recipes.values() for style in recipe.styles]
@@ -57,7 +52,7 @@ class MadeUp:
 
         The first has no padding. Another seed gives other values, which a search that used seed 0 has not seen.
         """
-        numbers = range(count or (1 if scale and not self._is_tiny else self._usual_count))
+        numbers = range(count or (1 if scale and not self._is_tiny else self.usual_count))
         return [{name: self._values(name, seed, scale, number) for name in self._inputs} for number in numbers]
 
     @cached_property
@@ -68,7 +63,8 @@ class MadeUp:
         return is_small and sum(tensor.size for tensor in graph.initializers.tensors()) <= _FEW_WEIGHTS
 
     @property
-    def _usual_count(self) -> int:
+    def usual_count(self) -> int:
+        """How many feeds the verdict is taken on."""
         return 1 if not self._inputs else _MOST_FEEDS if self._is_tiny else _FEWEST_FEEDS
 
     def _values(self, name: str, seed: int, scale: str | None, number: int) -> Array:

@@ -23,6 +23,8 @@ def owner(fault: Fault, evidence: Evidence) -> str:
         return "the settings or the set-up: it fails whatever the model"
     if blamed := _the_model(fault, evidence, isolated) or _a_part_of_the_toolchain(fault, evidence, isolated):
         return blamed
+    if trial.accuracy and trial.accuracy.by_rounding:
+        return "the precision, and perhaps in nobody's code: rounding alone can move the outputs so far"
     if trial.kind == DECLINED:
         return ""  # a provider need not take every operator
     known = known_error(fault)

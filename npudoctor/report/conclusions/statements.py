@@ -9,10 +9,12 @@ from npudoctor.core.run_facts import (
     BlindGuesses,
     BuildsCompared,
     DataDependent,
+    DefaultsFrozen,
     HasDefaults,
     HeadroomMeasured,
     HeadroomUnknown,
     Implied,
+    InputsChosen,
     InputsRefused,
     Invalid,
     LostInputs,
@@ -75,8 +77,16 @@ def _about_model(fact: Fact) -> Statements:
                 f"{guessed}. That alone can cause this failure. Confirm it with real inputs, through --inputs.",
             )
         case HasDefaults(names):
-            what = f"Other values for the inputs that have a default ({quoted_few(names)}), even if --inputs has them"
-            yield "not_tested", f"{what}. A model that npudoctor writes may hold them as constants."
+            what = f"Other values for the inputs that have a default ({quoted_few(names)})"
+            yield "not_tested", f"{what}, on the target. --inputs may give them."
+        case DefaultsFrozen(names):
+            frozen = f"This runtime reads a default as a constant, so no program can give it {quoted_few(names)}"
+            yield "warnings", f"{frozen}. npudoctor tested a copy without the default. Remove it from the model too."
+        case InputsChosen(is_given=False, unreadable=[_, *_] as files):
+            yield (
+                "notes",
+                f"{' and '.join(files)}, beside the model, cannot be read as JSON, so no input was made up by it.",
+            )
         case LostInputs(file, names):
             yield (
                 "warnings",

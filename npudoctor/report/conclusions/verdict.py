@@ -91,7 +91,7 @@ def with_no_workaround(baseline: Baseline, evidence: Evidence) -> Iterator[str]:
     elif evidence.of(ReferenceFails):
         yield "Mend the model, or export it again."
     elif baseline.trial.is_not_finite_in_fp32_too:
-        yield "Check that the model is meant for these inputs. --inputs FILE.npz gives others."
+        yield "Check that the model is meant for these inputs. --inputs gives others."
     elif evidence.of(SearchEnded):
         yield f"No workaround was found. {_REPORT_IT}"
     elif evidence.of(SearchBegan):
