@@ -1,5 +1,6 @@
 """Writes files one weight at a time, so that a model is never whole in memory."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -41,6 +42,45 @@ def point_at(tensor: onnx.TensorProto, location: str, offset: int, length: int) 
         tensor.external_data.add(key=key, value=str(value))
 
 
+def write_aligned(outline: Outline, path: Path, advance: Advance) -> dict[str, int]:
+    """Writes one ordinary file, and returns the offset of each large weight, so that other files can point at it."""
+    proto, weights = outline.proto(), outline.large_weights
+    tensors = list(proto.graph.initializer)
+    proto.graph.ClearField("initializer")
+    graph = proto.graph.SerializeToString()
+    proto.ClearField("graph")
+    head = proto.SerializeToString()
+    for header_bytes in itertools.count(2):  # the graph's header is as long as the graph's length needs
+        parts: list[Part] = [graph]
+        offsets, end = {}, len(head) + header_bytes + len(graph)
+        for tensor in tensors:
+            weight = weights.get(tensor.name)
+            framed = (
+                _aligned(tensor, weight, end) if weight else _field(_GRAPH_INITIALIZER, [tensor.SerializeToString()])
+            )
+            parts += framed
+            end += _length(framed)
+            if weight:
+                offsets[tensor.name] = end - weight.nbytes
+        if _length(whole := [head, *_field(_MODEL_GRAPH, parts)]) <= end:
+            break
+    write_parts(path, whole, advance)
+    return {name: offset - (end - _length(whole)) for name, offset in offsets.items()}
+
+
+def _aligned(tensor: onnx.TensorProto, weight: ir.TensorProtocol, start: int) -> list[Part]:
+    """Blanks in the tensor's description move its data to where a runtime can map it."""
+    while True:
+        framed = _field(_GRAPH_INITIALIZER, [tensor.SerializeToString(), *_field(_TENSOR_RAW_DATA, [weight])])
+        if not padding(start + _length(framed) - weight.nbytes):
+            return framed
+        tensor.doc_string += " "
+
+
+def _length(parts: Sequence[Part]) -> int:
+    return sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
+
+
 def _write_beside(
     proto: onnx.ModelProto, weights: Mapping[str, ir.TensorProtocol], path: Path, advance: Advance
 ) -> None:
@@ -67,7 +107,7 @@ def _inline(proto: onnx.ModelProto, weights: Mapping[str, ir.TensorProtocol]) ->
 
 
 def _field(number: int, parts: Sequence[Part]) -> list[Part]:
-    length = sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
+    length = _length(parts)
     header = bytearray([number << 3 | 2])
     while length > 0x7F:
         header.append(length & 0x7F | 0x80)
