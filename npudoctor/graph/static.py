@@ -89,6 +89,11 @@ def data_dependent_nodes(model: ir.Model) -> list[ir.Node]:
     return _causes(model, model.graph, set(fed_inputs(model)))
 
 
+def is_shape_argument(node: ir.Node, index: int) -> bool:
+    """Says whether the values of this input decide the shape of the node's result."""
+    return not node.domain and index in _DECIDING_INPUTS.get(node.op_type, ())
+
+
 def data_values(model: ir.Model, sources: Collection[ir.Node] = ()) -> set[ir.Value]:
     """Returns the top-level values that follow from more than shapes and constants, or from a node of `sources`."""
     data = set(fed_inputs(model))
@@ -96,6 +101,15 @@ def data_values(model: ir.Model, sources: Collection[ir.Node] = ()) -> set[ir.Va
         if node in sources or _gives_data(node, data):
             data.update(node.outputs)
     return data
+
+
+def variable_values(model: ir.Model) -> set[ir.Value]:
+    """Returns the top-level values that follow from the inputs, if only from their shapes, or from chance."""
+    variable = set(fed_inputs(model))
+    for node in model.graph:
+        if node.op_type in RANDOM or not variable.isdisjoint(reads(node)):
+            variable.update(node.outputs)
+    return variable
 
 
 def _gives_data(node: ir.Node, data: set[ir.Value]) -> bool:
@@ -123,8 +137,7 @@ def _is_cause(model: ir.Model, node: ir.Node, data: set[ir.Value]) -> bool:
             return True
     if node.op_type == "Loop":  # outputs beyond the carried ones have a row for each turn
         return len(node.outputs) > len(node.inputs) - 2 and not data.isdisjoint(node.inputs[:2])
-    deciding = () if node.domain else _DECIDING_INPUTS.get(node.op_type, ())
-    return any(value in data for index, value in enumerate(node.inputs) if index in deciding)
+    return any(value in data and is_shape_argument(node, index) for index, value in enumerate(node.inputs))
 
 
 def _is_small(node: ir.Node) -> bool:
