@@ -1,6 +1,7 @@
 """`Settings`: the public way to say a setup. Behind it lie a target, a variant and a stack size."""
 
 import difflib
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,9 +19,11 @@ from npudoctor.core.setups import Batch, Setup, Variant
 from npudoctor.core.target import Target
 from npudoctor.defaults import MAX_BATCH, MAX_BOARD
 from npudoctor.errors import InputError
+from npudoctor.graph.spans import Span
 from npudoctor.toolchains.openvino.wheels import PROVIDER, PROVIDER_PACKAGES
 
 _CHOICES = ("board", "masked", "scale8", "nhwc", "blocks")
+_MOST_COMPILED = 16
 _RELEASE_FIELDS = ("openvino", "onnxruntime")
 
 
@@ -46,7 +49,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     batch: Batch | None = None  # None: as the model's family has it
     shapes: dict[str, tuple[int, ...]] = {}
 
-    dims: dict[str, int] = {}  # the sizes of named dimensions
+    dims: dict[str, int | str] = {}  # for a named dimension: its size, or "A..B" or "A,B,C" to serve several
     releases: dict[str, str] = {}  # of any of the target's packages, by name
 
     @classmethod
@@ -95,10 +98,19 @@ def validated(settings: Settings) -> Settings:
 
 
 def setup_of(settings: Settings) -> Setup:
+    """Returns the setup with each range of sizes at its largest."""
     choices = {name: getattr(settings, name) for name in _CHOICES}
-    return Setup(
-        target_of(settings), Variant(choices, settings.batch, settings.shapes, settings.dims), settings.stack_mb
-    )
+    spans = spans_of(settings)
+    dims = {name: spans[name].most if name in spans else int(size) for name, size in settings.dims.items()}
+    return Setup(target_of(settings), Variant(choices, settings.batch, settings.shapes, dims), settings.stack_mb)
+
+
+def spans_of(settings: Settings) -> dict[str, Span]:
+    """Returns the dimensions for which more than one size is asked. Raises InputError for one that cannot be read."""
+    spans = {name: Span.parse(name, text) for name, text in settings.dims.items() if isinstance(text, str)}
+    if math.prod(len(span.compiled) or 1 for span in spans.values()) > _MOST_COMPILED:
+        raise InputError(f"--dim: that is more than the limit of {_MOST_COMPILED} sizes to compile. Name fewer.")
+    return spans
 
 
 def target_of(settings: Settings) -> Target:
@@ -122,7 +134,9 @@ def _check_sizes(settings: Settings) -> None:
         raise InputError(f"The batch must be from 1 to {MAX_BATCH}.")
     if settings.blocks is not None and settings.blocks < 1:
         raise InputError("The number of blocks must be 1 or more.")
-    if any(size < 1 for sizes in (*settings.shapes.values(), settings.dims.values()) for size in sizes):
+    if any(
+        size < 1 for sizes in (*settings.shapes.values(), setup_of(settings).variant.dims.values()) for size in sizes
+    ):
         raise InputError("Each size of a shape or a dimension must be 1 or more.")
 
 
@@ -142,8 +156,11 @@ class Request:
     program: Program = field(default_factory=Program)
 
     def setup(self) -> Setup:
-        """Returns the setup of the settings, with the program's own stack unless another was asked for."""
+        """Returns the setup, with its ranges of sizes, and the program's own stack unless another was asked for."""
         setup = setup_of(self.settings)
+        spans = {name: span for name, span in spans_of(self.settings).items() if not span.is_one_size}
+        dims = {name: size for name, size in setup.variant.dims.items() if name not in spans}
+        setup = setup.with_variant(dims=dims, spans=spans)
         return replace(setup, stack_mb=setup.stack_mb or self.program.stack_mb, program=self.program)
 
 

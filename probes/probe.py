@@ -57,7 +57,7 @@ def serve(runtime_name: str, request: Request) -> None:
     if "model" not in request:
         send(info=runtime.describe())
         return
-    session = runtime.Session(request)
+    session = (importlib.import_module("loader_session") if "loader" in request else runtime).Session(request)
     if "inputs" in request:
         session.load()
         infer(session, request)
@@ -75,8 +75,17 @@ def infer(session: Any, request: Request) -> None:
     send(stage="infer")
     outputs: dict[str, Any] = {}
     feeds = feeds or {"0": {}}  # a model may take no inputs
+    carry, results = request.get("carry"), dict[str, Any]()
     for feed, inputs in feeds.items():
-        outputs |= {f"{feed}/{name}": value for name, value in session.run(inputs).items()}
+        if carry and results and int(feed) >= carry["from"]:  # state that is fed back
+            inputs |= {name: results[output] for name, output in carry["pairs"].items()}
+        try:
+            results = session.run(inputs)
+        except Exception:
+            if not request.get("tolerant"):
+                raise
+            results = {}
+        outputs |= {f"{feed}/{name}": value for name, value in results.items()}
         send(progress=feed)
     numeric = {name: value for name, value in outputs.items() if hasattr(value, "dtype")}  # no sequences
     np.savez(request["outputs"], **{name: v for name, v in numeric.items() if v.dtype.kind in "fiub"})

@@ -11,6 +11,7 @@ import pytest
 from support import SHARED, cli, linux_only, model_from, needs_shared, randoms, run_on_cpu, save
 
 from npudoctor import Options, Settings, check, fix, read_report
+from npudoctor.report.summary import headline
 from npudoctor.settings import changed
 
 pytestmark = linux_only
@@ -33,9 +34,10 @@ def test_three_faults_are_removed_in_turn_and_the_bundle_shows_each(scripted, tm
         ("abort", ["Softplus"]),
         ("error", ["Sub"]),
     ]
-    assert report.faults[0].remedy == "static shapes: L=32" and all(fault.remedy for fault in report.faults)
+    assert report.faults[0].remedy == "static shapes" and all(fault.remedy for fault in report.faults)
     assert not any("NPU_TILES" in compiled["config"] for compiled in scripted.compiles())
-    feed = {"x": randoms(1, 32)}
+    assert headline(report).endswith("as fixed.onnx and, through fixed_chain.py, for any L")
+    feed = {"x": randoms(1, 256)}
     np.testing.assert_allclose(
         *(run_on_cpu(m, feed)[0] for m in (onnx.load(tmp_path / "fixed.onnx"), model)), atol=1e-5
     )

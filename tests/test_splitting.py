@@ -16,7 +16,7 @@ pytestmark = linux_only
 QUICK = Options(idle=1.5, dumps=False, max_resets=99)
 
 
-def voice(path, middle="c = Relu(b)"):
+def voice(path, middle):
     """Keeps the positions that are positive, adds noise, and runs two convolutions over them."""
     text = f"""g (float[1, 4, n] x) => (float[1, 1, ?] y) {{
         level = ReduceMean<axes=[0, 1], keepdims=0>(x)
@@ -70,16 +70,6 @@ def test_a_culprit_that_no_rewrite_cures_is_left_to_the_cpu_and_the_script_gives
     subprocess.run(command, cwd=tmp_path, check=True)
     (expected,) = run_on_cpu(model, {"x": randoms(4, 24)})
     assert np.load(tmp_path / "out.npz")["y"] == pytest.approx(expected, abs=1e-4)
-
-
-def test_a_chain_whose_chunks_change_the_outputs_is_not_handed_out(scripted, tmp_path):
-    ramp = """shape = Shape(b) axis = Constant<value_int=2>() end = Gather(shape, axis)
-        first = Constant<value_int=0>() step = Constant<value_int=1>() positions = Range(first, end, step)
-        ramp = Cast<to=1>(positions) c = Mul(b, ramp)"""
-    report = fixed(voice(tmp_path / "m.onnx", ramp), scripted({"op": "Compress"}), tmp_path)
-    assert (report.exit_code, report.workarounds) == (1, [])
-    assert not list(tmp_path.glob("fixed*"))
-    assert any("could not be split" in note for note in report.notes)
 
 
 def test_a_rewrite_that_needs_the_culprits_readers_is_found_before_any_split(scripted, tmp_path):

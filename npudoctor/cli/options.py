@@ -48,11 +48,11 @@ def _properties(context: click.Context, option: click.Parameter, texts: tuple[st
     return {text.partition("=")[0]: text.partition("=")[2] for text in texts}
 
 
-def _dims(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int] | None:
-    found = [re.fullmatch(r"(.+)=([1-9][0-9]{0,8})", text) for text in texts]
+def _dims(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int | str] | None:
+    found = [re.fullmatch(r"(.+)=(?:([1-9][0-9]{0,8})|([0-9 ]*[.,][0-9., ]*))", text) for text in texts]
     if not all(found):
-        raise click.BadParameter("write it like sequence_length=128.")
-    return {match[1]: int(match[2]) for match in found if match} or None
+        raise click.BadParameter("write it like sequence_length=128, or =1..512, or =32,128,512.")
+    return {match[1]: match[3] or int(match[2]) for match in found if match} or None
 
 
 def _releases(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
@@ -93,7 +93,12 @@ graph = together(
         "--shape", "shapes", multiple=True, metavar="NAME=1x3x224x224", callback=_shapes, help="An input's shape."
     ),
     click.option(
-        "--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_dims, help="A named dimension, in every input."
+        "--dim",
+        "dims",
+        multiple=True,
+        metavar="NAME=SIZE",
+        callback=_dims,
+        help="A named dimension, in every input: one size, a range A..B, or sizes A,B,C.",
     ),
 )
 batch = click.option("--batch", metavar="N|dynamic", callback=_batch, help="The batch size.")

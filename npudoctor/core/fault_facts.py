@@ -100,6 +100,7 @@ class Doubt(Enum):
     NOT_COMPARED = auto()  # with the original
     WRONG_OUTPUT_NOT_COMPARED = auto()
     ONLY_COMPILED = auto()
+    SIZES_NOT_SERVED = auto()  # that the user asked for
 
 
 class Tried(AboutFault):
@@ -145,7 +146,7 @@ class Removed(AboutFault):
 class Shipment(NamedTuple):
     """The files of a plan, as the report gives their paths."""
 
-    file: str | None = None  # of a plan of one part; None if the user's own file will do
+    file: str | None = None  # the whole model, if only at its largest size; None if the user's own file will do
     parts: Sequence[PartFile] = ()
     script: str | None = None  # which chains the parts
 
@@ -165,6 +166,10 @@ class Shipped(AboutFault):
         return (*self.fault.applied, *self.remedies)
 
     @property
+    def warns(self) -> bool:
+        return bool(self.plan.obstacles)
+
+    @property
     def stays_on_target(self) -> bool:
         return self.remedies[-1].route != "device"
 
@@ -174,7 +179,7 @@ class Cure(Shipped):
 
 
 class Unjudged(Shipped):
-    """A split whose outputs could not be held against the original's."""
+    """Parts whose outputs could not be held against the original's, or a plan for fewer sizes than were asked for."""
 
 
 class NotSplit(AboutFault):

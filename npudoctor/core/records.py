@@ -93,6 +93,21 @@ class PartFile(Struct, frozen=True):
     runs_on: Literal["target", "cpu"]
 
 
+class ServedSizes(Struct, kw_only=True, frozen=True):
+    """The sizes that a workaround serves along one dimension."""
+
+    name: str
+    least: int
+    most: int | None  # None is any size
+    step: int = 1
+    how: str
+    source: str
+    compiled: list[int] = []
+    overlap: int = 0
+    padding: float = 0
+    when: str = ""
+
+
 class Measurement(Struct, kw_only=True, frozen=True):
     """One row of `tune` or `smoke`."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from npudoctor.core.installer import Installer
-from npudoctor.core.setups import Batch, Edit, Part, Plan, Setup, Workshop
+from npudoctor.core.setups import Batch, Edit, Part, Plan, Setup, Variant, Workshop
 from npudoctor.core.target import Target
 from npudoctor.graph.rewrites import Rewrite, rewritten
 from npudoctor.graph.static import fold_shapes
@@ -303,6 +303,10 @@ class Fold(Edit):
         model = part.graph.load()
         fold_shapes(model)
         return replace(plan, parts=[Part(workshop.store.save(model))])
+
+
+def is_folded(variant: Variant) -> bool:
+    return any(isinstance(edit, Fold) for edit in variant.edits)
 
 
 @dataclass(frozen=True)

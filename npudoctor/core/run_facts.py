@@ -196,6 +196,14 @@ class OtherBatch(Fact):
         return self.trial is None or self.trial.verdict in ("timeout", "unavailable")
 
 
+class StateFedBack(Fact):
+    """A run of calls in which the target gave these inputs its own earlier outputs."""
+
+    inputs: Sequence[str]
+    steps: int
+    trial: Trial
+
+
 class BuildsCompared(Fact):
     first: Verdict
     second: Verdict

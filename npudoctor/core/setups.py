@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 
@@ -13,9 +13,17 @@ from npudoctor.core.program import Program
 from npudoctor.core.target import Target
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.cutter import Cutter
-from npudoctor.graph.split import chain
+from npudoctor.graph.spans import Span
 from npudoctor.graph.store import GraphFile, Store
+from npudoctor.loader.plan import Step
 from npudoctor.numerics.referee import Referee
+from npudoctor.serving.obstacles import Obstacle
+from npudoctor.serving.program import Cpu
+from npudoctor.serving.service import Served, serves
+from npudoctor.serving.wishes import Wishes
+
+if TYPE_CHECKING:
+    from npudoctor.serving.planner import Planner
 
 Batch = int | Literal["dynamic"]
 
@@ -29,6 +37,7 @@ class Variant:
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by input; an axis of 0 stays open
     dims: Mapping[str, int] = field(default_factory=dict)  # by the dimension's name
     edits: tuple[Edit, ...] = ()  # made in this order
+    spans: Mapping[str, Span] = field(default_factory=dict)  # the dimensions that stay open, and the sizes to serve
 
     @property
     def is_exact(self) -> bool:
@@ -45,7 +54,8 @@ class Variant:
         return replace(self, choices={**self.choices, **choices})
 
     def flat(self) -> dict[str, Any]:
-        return {**self.choices, "batch": self.batch, "shapes": dict(self.shapes), "dims": dict(self.dims)}
+        dims = {**self.dims, **{name: str(span) for name, span in self.spans.items()}}
+        return {**self.choices, "batch": self.batch, "shapes": dict(self.shapes), "dims": dims}
 
 
 @dataclass(frozen=True)
@@ -90,10 +100,11 @@ class Part:
 class Chain:
     """How the parts of a plan run together."""
 
-    program: chain.Plan
+    step: Step
     feeds: Sequence[Feed]  # on which it must agree with the original
-    share: float  # of the arithmetic, on the target
-    on_target: Sequence[bool]  # for each node of the model, in order
+    whole: str | None = None  # the part that is the whole model at its largest size
+    share: float | None = None  # of the arithmetic, on the target; None unless it is a split
+    on_target: Sequence[bool] = ()  # for each node of a model that was split, in order
 
 
 @dataclass(frozen=True)
@@ -104,6 +115,17 @@ class Plan:
     parts: Sequence[Part]
     rewritten: Sequence[str] = ()  # the labels of the nodes that rewrites replaced
     chain: Chain | None = None
+    served: Sequence[Served] = ()  # along each dimension that the model leaves open
+    obstacles: Sequence[Obstacle] = ()  # to serving more
+
+    @property
+    def unserved(self) -> list[str]:
+        """The dimensions for which the user asked for more than this plan serves."""
+        if not self.variant.edits or not (self.served or self.variant.shapes):  # it still takes any size
+            return []
+        return [
+            name for name, span in self.variant.spans.items() if not serves(self.served, self.obstacles, name, span)
+        ]
 
     @property
     def on_target(self) -> list[Part]:
@@ -130,6 +152,9 @@ class Workshop(Protocol):
     store: Store
     referee: Referee
 
+    @property
+    def cpu(self) -> Cpu: ...
+
     def plan(self, variant: Variant) -> Plan: ...
 
     def graph(self, variant: Variant) -> GraphFile:
@@ -144,3 +169,9 @@ class Workshop(Protocol):
         """Returns inputs for the graph, or none if it cannot be fed. At other `sizes` or `seed`, they are made up."""
 
     def cutter(self, graph: GraphFile) -> Cutter: ...
+
+    def wishes(self, variant: Variant) -> Wishes:
+        """Returns all that is known of the sizes to serve."""
+
+    def planner(self, variant: Variant) -> Planner:
+        """Raises InputError at a size that the graph does not allow, and Unservable if it runs at none."""

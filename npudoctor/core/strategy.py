@@ -59,7 +59,8 @@ class Situation:
 
     @property
     def is_split(self) -> bool:
-        return self.workshop.plan(self.setup.variant).chain is not None
+        chain = self.workshop.plan(self.setup.variant).chain
+        return chain is not None and chain.share is not None
 
     @property
     def tried(self) -> list[Tried]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
+from npudoctor.loader.plan import Where
 from npudoctor.supervisor.child import Command
 from npudoctor.supervisor.outcome import Outcome
 
@@ -79,6 +80,8 @@ class Toolchain(ABC):
     runtime: str  # its name in `Settings` and in the report
     title: str
     suffixes: Sequence[str] = (".onnx",)  # of the files that it reads
+    has_loader = False  # whether the script that `fix` writes can open a part there
+    runs_beside_python = True  # so that the user's program could use that script at all
 
     def claims(self, runtime: str, provider: str | None) -> bool:
         return runtime == self.runtime
@@ -120,6 +123,10 @@ class Toolchain(ABC):
         """Returns the part of a probe's request that says where to run."""
         where = {"device": target.device, "platform": target.platform, "provider": target.provider}
         return where | {"properties": dict(target.options), "cache": cache if target.cache else None}
+
+    def where(self, target: Target) -> Where:
+        """Returns how that script opens a part, as it was verified."""
+        return Where(runtime=self.runtime, device=target.device, options=dict(target.options))
 
     def precision(self, target: Target, outcome: Outcome) -> Precision:
         return "f32" if target.device == "CPU" else "f16"

@@ -45,6 +45,13 @@ def tunable_defaults(model: ir.Model) -> dict[str, ir.TensorProtocol]:
     return {value.name or "": value.const_value for value in tunable_inputs(model) if value.const_value is not None}
 
 
+def lift_defaults(model: ir.Model) -> Feed:
+    """Makes each tunable input a plain one, in place, and returns the defaults."""
+    defaults = {name: tensor.numpy() for name, tensor in tunable_defaults(model).items()}
+    without_defaults(model, defaults)
+    return defaults
+
+
 def with_defaults(model: ir.Model, defaults: dict[str, ir.TensorProtocol]) -> ir.Model:
     """Gives those inputs these defaults, in place. Returns the model."""
     for value in model.graph.inputs:

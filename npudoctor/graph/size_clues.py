@@ -1,12 +1,14 @@
 """What a graph's own weights and constants say about the sizes of its inputs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
 from npudoctor.graph.queries import constant_of, dims, fed_inputs
+from npudoctor.graph.static import data_values, variable_values
 
+Shapes = Mapping[str, tuple[int, ...]]
 Place = tuple[str, int]  # an input and one of its axes
 
 _WINDOWS = ("Conv", "MaxPool", "AveragePool")
@@ -40,6 +42,48 @@ def likely_sizes(model: ir.Model) -> dict[Place, int]:
         sizes = _through_windows(value, len(shape) - 2) or _before_reshape(value)
         likely |= {(value.name or "", axis): size for axis, size in sizes.items() if not isinstance(shape[axis], int)}
     return likely
+
+
+def rows_of_positions(model: ir.Model) -> int:
+    """Returns the length of the largest table that seems to be read by position, or 0. Only a run can confirm it."""
+    data, variable = data_values(model), variable_values(model)
+    positions = {value for value in fed_inputs(model) if "position" in (value.name or "")}
+    rows = [0]
+    for node in model.graph:
+        if node.op_type == "CumSum" or (node.op_type != "Gather" and not positions.isdisjoint(node.inputs)):
+            positions.update(node.outputs)
+        if node.op_type in ("Gather", "Slice") and len(table := _constant_shape(node, 0)) > 1:
+            places = [value for value in node.inputs[1:3] if value in variable]
+            if any(value in positions or value not in data for value in places):
+                rows.append(next((size for size in table if size > 1), 0))
+    return max(rows)
+
+
+def side_that_loses_nothing(model: ir.Model, small: Shapes, large: Shapes) -> int | None:
+    """Returns the size for which a dimension was made, if windows shrink it to a fixed one, as a text line's height.
+
+    `small` and `large` are the shapes of all values in two runs that differ only along that dimension.
+    """
+
+    def changing_axis(value: ir.Value | None) -> int | None:
+        sizes = zip(*(run.get((value and value.name) or "", ()) for run in (small, large)), strict=False)
+        return next((axis for axis, (one, other) in enumerate(sizes) if one != other), None)
+
+    windows = (node for node in model.graph if node.op_type in _WINDOWS and changing_axis(node.inputs[0]))
+    node = next((node for node in windows if changing_axis(node.outputs[0]) is None), None)
+    if node is None:
+        return None
+    side = large[node.outputs[0].name or ""][changing_axis(node.inputs[0]) or 0]
+    while node is not None:
+        source = next((value for value in node.inputs if changing_axis(value) is not None), None)
+        if source is None or (axis := changing_axis(source)) is None:
+            return None
+        if node.op_type in _WINDOWS:
+            side = _side_before(node, side, axis - 2)
+        elif node.op_type == "Pad":
+            side -= large[node.outputs[0].name or ""][axis] - large[source.name or ""][axis]
+        node = source.producer()
+    return side
 
 
 def _before_reshape(value: ir.Value) -> dict[int, int]:
@@ -95,15 +139,15 @@ def _positions_wanted(node: ir.Node, channels: int) -> int:
     return 0
 
 
-def _side_before(window: ir.Node, side: int) -> int:
-    """The roundest size from which a convolution or a pool gives `side`."""
+def _side_before(window: ir.Node, side: int, index: int = 0) -> int:
+    """The roundest size from which a convolution or a pool gives `side`, along the kernel's axis of that index."""
     attributes = window.attributes
     kernel = attributes.get_ints("kernel_shape") or _constant_shape(window, 1)[2:] or [1]
-    stride, dilation = ((attributes.get_ints(name) or [1])[0] for name in ("strides", "dilations"))
+    stride, dilation = ((attributes.get_ints(name) or [1] * len(kernel))[index] for name in ("strides", "dilations"))
     if attributes.get_string("auto_pad", "").startswith("SAME"):
         return side * stride
-    padding = sum((attributes.get_ints("pads") or [])[:: len(kernel)])
-    return side * stride + max(0, dilation * (kernel[0] - 1) + 1 - stride - padding)
+    padding = sum((attributes.get_ints("pads") or [])[index :: len(kernel)])
+    return side * stride + max(0, dilation * (kernel[index] - 1) + 1 - stride - padding)
 
 
 def _constant_shape(node: ir.Node, index: int) -> list[int]:

@@ -15,17 +15,20 @@ from npudoctor.graph.queries import Dim, fed_inputs, spell_shape
 from npudoctor.graph.size_clues import Place, likely_sizes, required_sizes
 
 __all__ = [
+    "Role",
     "has_open_batch",
     "input_bytes",
+    "is_own_mask",
     "open_dimensions",
     "requested_shapes",
     "required_sizes",
+    "roles_of",
     "shapes_for",
     "size_choices",
 ]
 
 
-class _Role(enum.Enum):
+class Role(enum.Enum):
     """What a dimension counts. The value is its size in each guess, best first."""
 
     BATCH = (1, 1, 1, 1)
@@ -40,7 +43,7 @@ class _Role(enum.Enum):
 _GUESSES = 4
 _MOST_CHANNELS = 4
 _CACHE = re.compile(r"past|cache|kv", re.IGNORECASE)
-_AUDIO = re.compile(r"audio|wav|pcm|signal|input_values|n(um)?_?samples", re.IGNORECASE)
+_AUDIO = re.compile(r"audio|wav|pcm|signal|input_values|samples", re.IGNORECASE)
 _LENGTH = re.compile(r"seq|len|time|frames|token|phoneme", re.IGNORECASE)
 
 
@@ -53,8 +56,21 @@ def open_dimensions(model: ir.Model) -> dict[str, list[Place]]:
     for name, shape in _input_shapes(model).items():
         for axis, size in enumerate(shape or []):
             if not isinstance(size, int):
-                found.setdefault(size or f"{name}[{axis}]", []).append((name, axis))
+                found.setdefault(_name_of(size, name, axis), []).append((name, axis))
     return found
+
+
+def roles_of(model: ir.Model) -> dict[str, Role]:
+    """Returns what each open dimension seems to count, by its name and its place."""
+    inputs = {value.name or "": value for value in fed_inputs(model)}
+    has_cache = any(_is_cache(name, value) for name, value in inputs.items())
+    dimensions = open_dimensions(model)
+    roles = {dim: _role(dim, inputs[name], axis, has_cache) for dim, ((name, axis), *_) in dimensions.items()}
+    batched = {name for dim, places in dimensions.items() if roles[dim] is Role.BATCH for name, _ in places}
+    for dim, ((name, _), *_) in dimensions.items():
+        if batched and name not in batched and dim == f"{name}[1]" and _is_recurrent_state(inputs[name]):
+            roles[dim] = Role.BATCH
+    return roles
 
 
 def has_open_batch(model: ir.Model) -> bool:
@@ -134,12 +150,18 @@ def shapes_for(model: ir.Model, sizes: Mapping[str, int]) -> dict[str, tuple[int
 
 def _batch_places(model: ir.Model) -> list[Place]:
     """The batch is not always first: a recurrent model often has its steps there."""
-    inputs = {value.name: value for value in fed_inputs(model)}
+    inputs, roles = {value.name: value for value in fed_inputs(model)}, roles_of(model)
     found = []
     for dimension, places in open_dimensions(model).items():
-        if any(_role(dimension, inputs[name], axis, has_cache=False) is _Role.BATCH for name, axis in places):
+        in_places = (_role(dimension, inputs[name], axis, has_cache=False) for name, axis in places)
+        if Role.BATCH in (roles[dimension], *in_places):
             found += places
     return found
+
+
+def _name_of(symbol: str | None, source: str | None, axis: int) -> str:
+    """Paddle's exporter calls every open dimension "?", which ties none to another."""
+    return symbol if symbol and symbol != "?" else f"{source}[{axis}]"
 
 
 def _input_shapes(model: ir.Model) -> dict[str, list[Dim] | None]:
@@ -186,10 +208,8 @@ def _guess(model: ir.Model, known: Mapping[Place, int], attempt: int, given: Map
     dimensions, inputs = open_dimensions(model), {value.name: value for value in fed_inputs(model)}
     caches = [value for name, value in inputs.items() if _is_cache(name or "", value)]
     sizes = {name: given[name] for name in dimensions if name in given}
-    roles = {}
+    roles = roles_of(model)
     for dimension, places in dimensions.items():
-        name, axis = places[0]
-        roles[dimension] = _role(dimension, inputs[name], axis, bool(caches))
         if size := next((known[place] for place in places if place in known), None):
             sizes.setdefault(dimension, size)
     settled = dict(sizes)
@@ -202,30 +222,30 @@ def _guess(model: ir.Model, known: Mapping[Place, int], attempt: int, given: Map
             size := _evaluate(dimension, {name: size for name, size in sizes.items() if name != dimension})
         ) is not None:
             sizes[dimension] = size
-        elif caches and roles[dimension] is not _Role.BATCH and all(_is_own_mask(name) for name, _ in places):
+        elif caches and roles[dimension] is not Role.BATCH and all(is_own_mask(name) for name, _ in places):
             sizes[dimension] = _past_and_present(list(inputs.values()), caches[0], sizes)
     return sizes
 
 
-def _role(dimension: str, value: ir.Value, axis: int, has_cache: bool) -> _Role:
+def _role(dimension: str, value: ir.Value, axis: int, has_cache: bool) -> Role:
     name, shape = value.name or "", queries.dims(value) or []
     words = "" if dimension == f"{name}[{axis}]" else dimension.lower()
     if "batch" in words:
-        return _Role.BATCH
+        return Role.BATCH
     if _AUDIO.search(f"{name} {words}") and axis == len(shape) - 1 and not _has_features(shape):
-        return _Role.SAMPLES
+        return Role.SAMPLES
     has_named_batch = any(isinstance(size, str) and "batch" in size.lower() for size in shape)
     if axis == 0 and not _LENGTH.search(words) and not has_named_batch:
-        return _Role.BATCH
+        return Role.BATCH
     if _is_cache(name, value):
-        return _Role.LENGTH if "encoder" in f"{name} {words}" else _Role.PAST
+        return Role.LENGTH if "encoder" in f"{name} {words}" else Role.PAST
     if has_cache and "encoder" not in f"{name} {words}":
-        return _Role.NEW_TOKENS
+        return Role.NEW_TOKENS
     if _LENGTH.search(words):
-        return _Role.LENGTH
+        return Role.LENGTH
     if "channel" in words or (len(shape) == 4 and axis == 1 and not _is_channels_last(shape)):
-        return _Role.CHANNELS
-    return _Role.SIDE if len(shape) == 4 or words in ("height", "width") else _Role.LENGTH
+        return Role.CHANNELS
+    return Role.SIDE if len(shape) == 4 or words in ("height", "width") else Role.LENGTH
 
 
 def _past_and_present(inputs: list[ir.Value], cache: ir.Value, sizes: Mapping[str, int]) -> int:
@@ -234,9 +254,9 @@ def _past_and_present(inputs: list[ir.Value], cache: ir.Value, sizes: Mapping[st
     def size_of(value: ir.Value, axis: int) -> int:
         shape = queries.dims(value) or []
         size = shape[axis]
-        return size if isinstance(size, int) else sizes[size or f"{value.name}[{axis % len(shape)}]"]
+        return size if isinstance(size, int) else sizes[_name_of(size, value.name, axis % len(shape))]
 
-    others = (value for value in inputs if value is not cache and not _is_own_mask(value.name or ""))
+    others = (value for value in inputs if value is not cache and not is_own_mask(value.name or ""))
     tokens = next((value for value in others if len(queries.dims(value) or []) in (2, 3)), None)
     return size_of(cache, -2) + (size_of(tokens, 1) if tokens else 1)
 
@@ -245,7 +265,13 @@ def _is_cache(name: str, value: ir.Value) -> bool:
     return bool(_CACHE.search(name)) and len(queries.dims(value) or []) > 2
 
 
-def _is_own_mask(name: str) -> bool:
+def _is_recurrent_state(value: ir.Value) -> bool:
+    """Such a state has its layers first, then the batch, and then its units."""
+    return [isinstance(size, int) for size in queries.dims(value) or []] == [True, False, True]
+
+
+def is_own_mask(name: str) -> bool:
+    """Says whether an input seems to be a mask over the model's own tokens, and not over an encoder's."""
     return "mask" in name and "encoder" not in name
 
 

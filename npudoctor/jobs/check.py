@@ -1,5 +1,6 @@
 """Does it work on this device? If not: why, and what to do."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,6 +30,7 @@ from npudoctor.core.setups import Setup
 from npudoctor.core.strategy import Goal
 from npudoctor.defaults import DEFAULT_MODEL
 from npudoctor.errors import UnavailableError
+from npudoctor.graph.formats import ONNX
 from npudoctor.jobs.output_files import files_of
 from npudoctor.jobs.session import Session, Show, run_session
 from npudoctor.progress import Progress
@@ -39,7 +41,9 @@ from npudoctor.search.case import Case
 from npudoctor.search.inquiry import Inquiry
 from npudoctor.search.measuring import look_inside, measure_headroom
 from npudoctor.search.shipping import Shipper
+from npudoctor.search.state import compare_over_steps
 from npudoctor.search.verifier import is_beyond_luck
+from npudoctor.serving.obstacles import Unservable
 from npudoctor.settings import Request, Settings, setup_of, validated
 from npudoctor.strategies.releases import releases_around
 from npudoctor.text import default_folder
@@ -113,9 +117,14 @@ def open_case(session: Session, source: str | Path, request: Request, inputs: In
 
 def take_baseline(case: Case, setup: Setup, will_diagnose: bool) -> Baseline:
     first.inspect_model(case, setup)
+    if setup.variant.spans and case.graph(setup.variant).format is ONNX:
+        with contextlib.suppress(Unservable):
+            case.planner(setup.variant)  # which refuses a size that the graph does not allow, before any compile
     baseline = first.first_trial(case, setup, diagnosis="possible" if will_diagnose else "none")
     if baseline.trial.verdict == "unavailable" and setup.program and setup.program.stack_mb:
         baseline = _with_default_stack(case, baseline)
+    if baseline.trial.passed and (run := compare_over_steps(case, baseline.setup)) and run.failed:
+        baseline = replace(baseline, trial=run)
     case.evidence.add(baseline)
     if baseline.trial.verdict != "unavailable":
         first.note_what_is_left(case, baseline.setup)

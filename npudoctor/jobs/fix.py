@@ -75,7 +75,9 @@ def _repair(session: Session, case: Case, fault: Fault, path: Path) -> None:
             engine.improve(cure.setup, cure.trial)
     finally:  # the time may run out after the file is written
         if cure := case.evidence.last(Cure):
-            written = path.with_name(Path(cure.files.script).name) if cure.files.script else path
+            written = (
+                path.with_name(Path(cure.files.script).name) if cure.files.script and not cure.files.file else path
+            )
             case.evidence.add(FileWritten(str(written), cure.trial))
         elif not case.evidence.of(Shipped):
             case.evidence.add(NothingWritten(path))

@@ -84,7 +84,7 @@ class Session:
 
     def case(self, model: Model, setup: Setup, inputs: Sequence[Path] = ()) -> Case:
         """Raises InputError if the model or the inputs do not suit the setup."""
-        case = Case(self.lab, self._referee, self.evidence, model, setup.variant, inputs)
+        case = Case(self.lab, self._referee, WITNESSES[0].target, self.evidence, model, setup.variant, inputs)
         require_readable(case, setup)
         self._has_own_inputs |= case.has_own_inputs
         return case

@@ -14,7 +14,7 @@ from npudoctor.core.run_facts import Baseline, EarlierRun, Measured, SmokeFailed
 from npudoctor.defaults import DEFAULT_MODEL
 from npudoctor.jobs.measuring import measurement
 from npudoctor.jobs.session import Session, Show, run_session
-from npudoctor.jobs.smoke_file import SmokeCase, read_cases
+from npudoctor.jobs.smoke_file import SmokeCase, at_each_size, read_cases
 from npudoctor.progress import Progress
 from npudoctor.report.assembly import rows_of
 from npudoctor.report.report import Report
@@ -42,7 +42,7 @@ def smoke(
     outputs: Sequence[Path] = (),
 ) -> Report:
     """`read` and `outputs`: the files that the caller has read, and those that it will write."""
-    entries = _entries(sources or LADDER, with_implied_fields(given))
+    entries = [one for entry in _entries(sources or LADDER, with_implied_fields(given)) for one in at_each_size(entry)]
 
     def job(session: Session) -> None:
         evidence = session.evidence

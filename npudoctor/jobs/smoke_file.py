@@ -9,7 +9,7 @@ import msgspec
 
 from npudoctor.core.setups import Batch
 from npudoctor.errors import InputError
-from npudoctor.settings import Settings, changed, target_fields, validated
+from npudoctor.settings import Settings, changed, spans_of, target_fields, validated
 from npudoctor.text import decode, read_bytes
 
 MAX_MB = 1
@@ -31,7 +31,7 @@ class Given(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defau
     blocks: int | None = None
     batch: Batch | None = None
     shapes: dict[str, tuple[int, ...]] = {}
-    dims: dict[str, int] = {}
+    dims: dict[str, int | str] = {}
     releases: dict[str, str] = {}
 
     def changes(self) -> dict[str, Any]:
@@ -79,3 +79,16 @@ def read_cases(path: Path, given: dict[str, Any]) -> list[SmokeCase]:
         settings = validated(changed(Settings(), file.settings.changes() | given | entry.changes()))
         cases.append(SmokeCase(entry.name or Path(entry.path).name, source, settings, entry.changes(), entry.expect))
     return cases
+
+
+def at_each_size(case: SmokeCase) -> list[SmokeCase]:
+    """A range is tested at its two ends, and a list at each of its sizes. Several of them are walked side by side."""
+    spans = spans_of(case.settings)
+    sizes = {name: span.compiled or (max(span.least, 1), span.most) for name, span in spans.items()}
+    turns = range(max(map(len, sizes.values()), default=0))
+    rows = dict.fromkeys(tuple(one[min(turn, len(one) - 1)] for one in sizes.values()) for turn in turns)
+    dims = [case.settings.dims | dict(zip(sizes, row, strict=True)) for row in rows]
+    return [
+        msgspec.structs.replace(case, settings=changed(case.settings, {"dims": one}), shown=case.shown | {"dims": one})
+        for one in dims
+    ] or [case]

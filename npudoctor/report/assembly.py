@@ -23,6 +23,7 @@ from npudoctor.core.run_facts import (
     ProgramRan,
     ReleasesTried,
     Requested,
+    SizesChosen,
     Tallied,
 )
 from npudoctor.core.toolchain import Narrator
@@ -142,7 +143,10 @@ def _sections(evidence: Evidence) -> dict[str, Any]:
     if (placed := _placed(evidence)) and placed.passed and placed.placement and not evidence.of(Measured):
         lines += [(0, *said) for said in verdict.about_placement(placed.placement, bool(evidence.of(FileWritten)))]
     lines += [(0, *said) for said in about_scales(evidence)]
+    serves_its_own_sizes = any(found.plan.served for found in evidence.of(Shipped))
     for item in evidence:
+        if isinstance(item, SizesChosen) and serves_its_own_sizes:
+            continue
         number = numbers.get(item.fault, 0) if isinstance(item, AboutFault) else 0
         lines += [(number, *statement) for statement in statements(item)]
     for earlier in evidence.of(EarlierRun):
@@ -221,7 +225,9 @@ def _only_fixes_shapes(remedies: Remedies) -> bool:
 
 
 def _model_map(evidence: Evidence) -> list[Stretch]:
-    if chains := [found.plan.chain for found in evidence.of(Shipped) if found.plan.chain]:
+    if chains := [
+        found.plan.chain for found in evidence.of(Shipped) if found.plan.chain and found.plan.chain.on_target
+    ]:
         return stretches(chains[-1].on_target)
     return trial.model_map if (trial := _placed(evidence)) else []
 

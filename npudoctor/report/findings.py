@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from npudoctor.core.records import Checked, PartFile, Reproducer, Result
+from npudoctor.core.records import Checked, PartFile, Reproducer, Result, ServedSizes
 from npudoctor.core.remedies import Route
 from npudoctor.supervisor.outcome import Verdict
 
@@ -95,8 +95,9 @@ class Workaround(Struct, kw_only=True):
     overflows: bool = False  # with it, a layer passes FP16's limit
     rewrite: str | None = None
     rewritten: list[str] = []  # the nodes that it replaced
-    parts: list[PartFile] = []  # of a split
+    parts: list[PartFile] = []  # of a split, or of several sizes
     script: str | None = None  # which chains the parts
+    served: list[ServedSizes] = []
     share: float | None = None  # of the arithmetic, on the target
     doubt: str = ""  # why it is not verified
 

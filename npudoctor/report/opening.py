@@ -1,5 +1,6 @@
 """How a report opens: what was written or what went wrong, in plain words, and the one thing to do."""
 
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from npudoctor.report.findings import Failure, Workaround
@@ -50,7 +51,8 @@ def _of_a_file(report: Report, best: Workaround | None) -> Opening:
     """The table of faults tells the remedies, so they are told here only where they change how the file is used."""
     if best and not report.usage:
         return Opening([], f"{best.summary}.", best.config, "")
-    action = f"Use {report.fixed} in place of {report.models[0].name}{':' if report.usage else '.'}"
+    file = PurePosixPath(best.script).name if best and best.script else report.fixed
+    action = f"Use {file} in place of {report.models[0].name}{':' if report.usage else '.'}"
     return Opening([], action, report.usage, f"{best.summary}." if best and best.script else "")
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from npudoctor.core.records import Measurement
@@ -9,6 +10,7 @@ from npudoctor.graph.placement import Placement
 from npudoctor.report.findings import Workaround
 from npudoctor.report.grid import grid, text_rows
 from npudoctor.report.report import Report
+from npudoctor.report.served import spell_served
 from npudoctor.text import count, describe_changes, describe_sizes, spell_share
 
 VERDICTS = {
@@ -66,7 +68,7 @@ def headline(report: Report) -> str:
     if report.interrupted and not report.failure:
         return f"INTERRUPTED: {subject}{place}"
     if report.fixed and report.failure:
-        return f"FIXED: {subject} now{depth}{place}, as {report.fixed}{_if_split(report)}{_on_what(report)}"
+        return f"FIXED: {subject} now{depth}{place}, as {report.fixed}{_how_fixed(report)}{_on_what(report)}"
     if report.command == "smoke" and any(row.verdict != "pass" for row in report.measurements):
         return _mixed_headline(report, subject + place)
     if report.verdict != "pass":
@@ -90,11 +92,20 @@ def _on_what(report: Report) -> str:
     return f", on made-up inputs, but {held}not for {' or '.join(used.wrong_at)}"
 
 
-def _if_split(report: Report) -> str:
+def _how_fixed(report: Report) -> str:
+    """A size is never called fixed without being named."""
     best = next((found for found in report.workarounds if found.verified), None)
-    if not best or not best.parts or best.share is None:
+    if not best:
         return ""
-    return f", a split with {spell_share(best.share)} of the arithmetic on the device"
+    sizes = f"for {spelled}" if (spelled := spell_served(best.served)) else ""
+    if best.model and best.script:
+        return f" and, through {PurePosixPath(best.script).name}, {sizes}"
+    split = (
+        best.parts
+        and best.share is not None
+        and f"a split with {spell_share(best.share)} of the arithmetic on the device"
+    )
+    return "".join(f", {words}" for words in (split, sizes) if words)
 
 
 def tone(report: Report) -> str:

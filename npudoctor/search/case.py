@@ -21,6 +21,7 @@ from npudoctor.graph.cutter import MAX_RECORDED_SIZE, Cutter
 from npudoctor.graph.defaults import without_defaults
 from npudoctor.graph.queries import dims, fed_inputs, optional_inputs, set_input_shapes
 from npudoctor.graph.sizes import open_dimensions, shapes_for, size_choices
+from npudoctor.graph.spans import asked_hints
 from npudoctor.graph.store import GraphFile
 from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.numerics.feeder import Feeder, Scales
@@ -31,7 +32,10 @@ from npudoctor.numerics.purposes import following
 from npudoctor.numerics.randomness import is_random, with_fixed_noise
 from npudoctor.numerics.referee import Referee
 from npudoctor.numerics.taps import recorded_values
+from npudoctor.search.cpu import SupervisedCpu
 from npudoctor.search.placing import with_placement
+from npudoctor.serving.planner import Planner
+from npudoctor.serving.wishes import Wishes
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials.lab import Lab
 from npudoctor.trials.order import Order
@@ -46,6 +50,7 @@ class Case:
         self,
         lab: Lab,
         referee: Referee,
+        cpu: Target,
         evidence: Evidence,
         model: Model,
         variant: Variant,
@@ -54,6 +59,7 @@ class Case:
         """`inputs`: the user's own files and folders of feeds, which must fit that variant."""
         self.lab, self.referee, self.evidence, self.model = lab, referee, evidence, model
         self.store = referee.store
+        self._planners: dict[str, Planner] = {}
         self._plans: dict[Hashable, Plan] = {}
         self._planning = threading.RLock()
         graph = self.graph(variant)
@@ -61,10 +67,12 @@ class Case:
         self.given = read_given(inputs, graph.model, file) if inputs else Given()
         self.config = read_config(file) if file and model.is_authored else NO_CONFIG
         self.feeder = Feeder(graph, model.domain, referee, self.given, self.config)
+        self.cpu = SupervisedCpu(lab, self.store, cpu, self.feeder)
         self._whole = graph
-        self._hints = model.size_hints(variant)
+        self._hints = asked_hints(graph.model, variant.spans) | model.size_hints(variant)
         self._sizes = self._own_sizes(graph) if self.given else {}
         self.sizes_refused: Outcome | None = None  # how the reference failed, if it ran with none of our guesses
+        self.drift: Order | None = None  # a run of calls that went wrong, which each whole trial then repeats
         self._fixed_noise: dict[str, GraphFile | None] = {}
 
     # Plans.
@@ -86,6 +94,16 @@ class Case:
         if names := cutter.to_record():
             cutter.record(*self._recorded(graph, names))
         return cutter
+
+    def wishes(self, variant: Variant) -> Wishes:
+        return Wishes(variant.spans, self.given.feeds, self.config.settings)
+
+    def planner(self, variant: Variant) -> Planner:
+        graph = self.graph(variant)
+        with self._planning:
+            if graph.key not in self._planners:
+                self._planners[graph.key] = Planner(graph.load(), self.wishes(variant), self.cpu)
+            return self._planners[graph.key]
 
     # Inputs.
 
@@ -217,6 +235,8 @@ class Case:
             order = self.order(plan.parts[0].graph, setup, purpose)
             truth = setup.variant.unedited() if setup.variant.is_exact else setup.variant
             scales = self.other_scales(setup.variant) if order.original and order.graph is plan.parts[0].graph else {}
+            if self.drift:
+                order, scales = replace(order, feeds=self.drift.feeds, extra=self.drift.extra), {}
             return [replace(order, whole=True, original=order.original and self.graph(truth), scales=scales)]
         orders = []
         for part in plan.on_target:

@@ -82,6 +82,8 @@ class Engine:
     def write_reproducers(self) -> None:
         self._progress.phase("Shrinking the reproducer")
         for inquiry in (screener.inquiry for screener in self._screeners if not screener.inquiry.fault.is_shortfall):
+            if inquiry.was_given_up:
+                continue
             inquiry.isolate(_REDUCTION_SHARE, math.inf if self._goal.is_thorough else _BRIEF_REDUCTION_SECONDS)
             inquiry.polish(shrinks=self._goal.is_thorough)
 

@@ -50,6 +50,11 @@ class Inquiry:
         """False once the failure is known to strike too rarely for any pass to mean something."""
         return not self._control or self._control.passes_needed is not None
 
+    @property
+    def was_given_up(self) -> bool:
+        """Whether it is a part that we chose not to wait for, which is no failure to repeat or to cut down."""
+        return bool(self.part.patience) and self.fault.trial.verdict == "timeout"
+
     def control(self) -> Control:
         """Says how often the unchanged failure strikes, after running it again if need be."""
         with self._control_lock:
@@ -127,7 +132,7 @@ class Inquiry:
         is_offline = not self.fault.setup.target.uses_hardware and self.fault.trial.stage in ("read", "compile")
         if self.fault.trial.kind == DECLINED or (is_offline and is_about_the_graph(self.fault, self.part.graph.model)):
             return Control(self.fault, 0, 0)
-        return self._repeated()
+        return Control(self.fault, 0, 0) if self.was_given_up else self._repeated()
 
     def _repeated(self) -> Control:
         """Repeats the failure: on the cut if the whole model is slow, and less often if each repeat is costly."""

@@ -2,7 +2,7 @@
 
 from npudoctor.core.evidence import Evidence, Fault
 from npudoctor.core.fault_facts import Isolated, Shipped, Tried
-from npudoctor.core.remedies import FixShapes, Fold, Rewriting
+from npudoctor.core.remedies import FixShapes, Rewriting, is_folded
 from npudoctor.core.strategy import Turn
 from npudoctor.core.trial import DECLINED
 from npudoctor.search.screening import Screener
@@ -54,4 +54,4 @@ def _has_the_same_culprit_as_before(evidence: Evidence, fault: Fault) -> bool:
     """Then the last remedy did nothing, unless it was static shapes."""
     culprits = [found.nodes for found in evidence.about(fault, Isolated)]
     earlier = [found.fault for found in evidence.of(Isolated) if found.fault is not fault and found.nodes in culprits]
-    return any((Fold() in other.setup.variant.edits) == (Fold() in fault.setup.variant.edits) for other in earlier)
+    return any(is_folded(other.setup.variant) == is_folded(fault.setup.variant) for other in earlier)

@@ -17,7 +17,8 @@ from npudoctor.search.case import Case
 from npudoctor.search.inquiry import CHEAP_SECONDS, Inquiry
 from npudoctor.search.scales import worse_than_the_original
 from npudoctor.search.screening import Screener
-from npudoctor.search.shipping import Shipper
+from npudoctor.search.shipping import Shipper, Staged
+from npudoctor.search.state import compare_over_steps
 from npudoctor.trials.order import BRIEF_TIMING, Order
 
 
@@ -44,11 +45,14 @@ def verify(steps: Sequence[Step], shipper: Shipper, cancel: threading.Event) -> 
         trials = case.run_all(orders)
     part = next((index for index, trial in enumerate(trials) if not _passed(trial, orders[index])), None)
     tried = Tried(fault, remedies, trials[part or 0], part=part or 0)
-    if part is None and not only_informs(remedies):
-        tried = _tested_further(tried, steps, orders, sum(trial.seconds for trial in trials))
-    case.evidence.add(tried)
-    if part is None and tried.trial is trials[0] and not only_informs(remedies):
-        _ship(case, tried, setup, shipper)
+    if part is not None or only_informs(remedies):
+        case.evidence.add(tried)
+        return tried
+    with shipper.staging(setup) as staged:
+        tried = _tested_further(tried, steps, orders, sum(trial.seconds for trial in trials), staged)
+        case.evidence.add(tried)
+        if tried.trial is trials[0]:
+            _ship(case, tried, setup, shipper, staged)
     return tried
 
 
@@ -58,15 +62,21 @@ def is_beyond_luck(inquiry: Inquiry, setup: Setup, purpose: str) -> bool:
     return needed is not None and not _first_failure(inquiry.case, inquiry.case.orders(setup, purpose), needed)
 
 
-def _tested_further(tried: Tried, steps: Sequence[Step], orders: Sequence[Order], seconds: float) -> Tried:
+def _tested_further(
+    tried: Tried, steps: Sequence[Step], orders: Sequence[Order], seconds: float, staged: Staged | None
+) -> Tried:
     case, setup = steps[-1].screener.inquiry.case, orders[0].setup
     if any(step.screener.inquiry.control().passes_needed is None for step in steps):
         return replace(tried, doubt=Doubt.TOO_FLAKY)
-    agreed = agreement(case, setup, tried.trial) if setup.variant.edits else None
+    agreed = agreement(case, setup, tried.trial, staged and staged.script) if setup.variant.edits else None
     tried = replace(tried, agreement=agreed, doubt=_doubt(tried, agreed))
     first = steps[0].screener.inquiry.fault.trial
     if not tried.doubt and (worse := worse_than_the_original(case, setup, tried.trial, first)):
         tried = replace(tried, agreement=worse, doubt=Doubt.CHANGES_OUTPUTS)
+    if not tried.doubt and (run := compare_over_steps(case, setup)) and run.failed:
+        return replace(tried, trial=run)
+    if not tried.doubt and case.plan(setup.variant).unserved:
+        tried = replace(tried, doubt=Doubt.SIZES_NOT_SERVED)
     if tried.doubt is Doubt.CHANGES_OUTPUTS:
         return tried
     for screener, remedies in steps:
@@ -107,10 +117,10 @@ def _doubt(tried: Tried, agreed: Accuracy | None) -> Doubt | None:
     return None
 
 
-def _ship(case: Case, tried: Tried, setup: Setup, shipper: Shipper) -> None:
+def _ship(case: Case, tried: Tried, setup: Setup, shipper: Shipper, staged: Staged | None) -> None:
     plan = case.plan(setup.variant)
-    if not tried.doubt or (plan.chain and tried.doubt is Doubt.NOT_COMPARED):
+    if tried.doubt in (None, Doubt.SIZES_NOT_SERVED) or (plan.chain and tried.doubt is Doubt.NOT_COMPARED):
         kind = Unjudged if tried.doubt else Cure
         case.evidence.add(
-            kind(tried.fault, tried.remedies, setup, plan, tried.trial, shipper.write(setup), tried.agreement)
+            kind(tried.fault, tried.remedies, setup, plan, tried.trial, shipper.write(setup, staged), tried.agreement)
         )

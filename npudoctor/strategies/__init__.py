@@ -7,6 +7,7 @@ _SPLITTING = "Splitting the model between the target and the CPU"
 
 STRATEGIES = [
     Strategy(shapes.where_needed, Turn.OBVIOUS),
+    Strategy(shapes.without_a_smaller_size, Turn.OBVIOUS),
     Strategy(placement.onto_target, Turn.OBVIOUS, "Rewriting the operators that the provider declines"),
     Strategy(split.where_data_decides, Turn.OBVIOUS, _SPLITTING),
     Strategy(split.where_too_slow, Turn.OBVIOUS),
@@ -15,6 +16,7 @@ STRATEGIES = [
     Strategy(options.the_rest, Turn.AIMED),
     Strategy(options.risky, Turn.LAST_RESORT),
     Strategy(options.pairs, Turn.LAST_RESORT, "Trying pairs of settings"),
+    Strategy(shapes.without_the_largest_size, Turn.LAST_RESORT),
     Strategy(split.at_culprit, Turn.LAST_RESORT, _SPLITTING),
     Strategy(releases.installed, Turn.AFTERWARDS),
     Strategy(releases.bisected, Turn.AFTERWARDS, "Trying other releases"),

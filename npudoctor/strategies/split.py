@@ -13,6 +13,7 @@ from npudoctor.graph.arithmetic import arithmetic
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import bodies_of, label
 from npudoctor.graph.rewrites.pattern import nodes_like
+from npudoctor.graph.split.building import INNER_LENGTH
 from npudoctor.graph.static import data_dependent_nodes
 from npudoctor.strategies.splitting import CannotSplit, Splitting
 
@@ -27,7 +28,7 @@ def where_data_decides(now: Situation) -> Steps[None]:
 def where_too_slow(now: Situation) -> Steps[None]:
     """A part is not waited for long while there is a much smaller one that does nearly as much."""
     chain, part = now.workshop.plan(now.setup.variant).chain, now.part
-    if chain and part.patience and now.fault.trial.verdict == "timeout":
+    if chain and chain.share and part.patience and now.fault.trial.verdict == "timeout":
         yield SplitTooSlow(now.fault, chain.share, now.fault.trial.seconds)
         present = _present(now)
         yield from _try(now, replace(present, on_cpu=present.on_cpu.union(part.light_end), is_lean=True))
@@ -36,7 +37,8 @@ def where_too_slow(now: Situation) -> Steps[None]:
 def at_culprit(now: Situation) -> Steps[None]:
     if now.cut and _can_split(now) and not now.evidence.of(ReferenceFails):
         present = _present(now)
-        model = now.workshop.graph(present.unsplit).model
+        unsplit = now.workshop.plan(present.unsplit)
+        model = (unsplit.on_target[0] if now.is_split else now.part).graph.model
         if culprits := _culprits(now.cut.model, model, present.on_cpu):
             yield from _try(now, replace(present, on_cpu=present.on_cpu | culprits))
 
@@ -56,12 +58,12 @@ def _present(now: Situation) -> Splitting:
 
 def _try(now: Situation, splitting: Splitting) -> Steps[None]:
     try:
-        chain = now.workshop.plan(splitting.apply(now.setup).variant).chain
+        served = now.workshop.plan(splitting.apply(now.setup).variant).served
     except CannotSplit as refusal:
         yield NotSplit(now.fault, refusal.outcome)
         return
     tried = yield from prove([(splitting,)])
-    has_chunks = chain and any(part["chunks"] for part in chain.program["parts"])
+    has_chunks = splitting.may_chunk and any(one.name.startswith(INNER_LENGTH) for one in served)
     if has_chunks and any(entry.doubt is Doubt.CHANGES_OUTPUTS for entry in tried):
         yield from _try(now, replace(splitting, may_chunk=False))
 

@@ -1,29 +1,36 @@
-"""The remedy that turns a plan of one part into parts for the target and parts for the CPU."""
+"""The remedy that turns each part for the target into parts for the target and parts for the CPU."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
-from npudoctor.core.remedies import Fold, Remedy, Route
+import onnx_ir as ir
+
+from npudoctor.core.remedies import Remedy, Route
 from npudoctor.core.setups import Chain, Edit, Part, Plan, Setup, Variant, Workshop
 from npudoctor.graph.arrays import Feed
+from npudoctor.graph.defaults import lift_defaults
 from npudoctor.graph.placement import LEAST_SHARE
 from npudoctor.graph.queries import fed_inputs, is_static, label
-from npudoctor.graph.sizes import open_dimensions
-from npudoctor.graph.split import chain
-from npudoctor.graph.split.building import split
+from npudoctor.graph.sizes import shapes_for
+from npudoctor.graph.split.building import Split, split
 from npudoctor.graph.split.survey import Survey, recorded_shapes, shape_recorder
 from npudoctor.graph.static import data_dependent_nodes
 from npudoctor.graph.store import GraphFile
+from npudoctor.loader.plan import Step
 from npudoctor.numerics.randomness import is_random, with_fixed_noise
+from npudoctor.serving.obstacles import Unservable
+from npudoctor.serving.planner import renamed
+from npudoctor.serving.program import run_of, with_runs
+from npudoctor.serving.sampler import varied
+from npudoctor.serving.sections import at_shapes
+from npudoctor.serving.service import Service
+from npudoctor.serving.splits import chained, edge_sizes, served_by_inputs, survey_sizes
+from npudoctor.strategies.serving import parts_of
 from npudoctor.supervisor.outcome import Outcome
 
 _PATIENCE = 60  # seconds
 _FEEDS = 2
-_SHORTER = 0.5
-_BEYOND_A_CHUNK = 1.5
-_MOST_LONGER = 16
 
 
 class CannotSplit(Exception):
@@ -60,65 +67,82 @@ class Splitting(Remedy, Edit):
         return setup.with_variant(edits=tuple(self if isinstance(e, Splitting) else e for e in setup.variant.edits))
 
     def edit(self, plan: Plan, workshop: Workshop) -> Plan:
-        survey = _survey(workshop, plan)
-        on_cpu = {node for node in survey.model.graph if label(node) in self.on_cpu}
+        """Of several compiled sizes, each is split on its own, and the last gives the figures."""
+        parts, steps = list[Part](), dict[str, Step]()
+        for part in plan.parts:
+            if part.runs_on == "cpu":
+                parts.append(part)
+                continue
+            found, service = self._split(part.graph, plan.variant, workshop)
+            service = replace(service, program=renamed(service.program, f"{part.name}-"))
+            steps[part.name] = service.program.step
+            parts += [self._with_patience(new, found) for new in parts_of(service, workshop.store)]
+        names = {part.name: f"part{number}" for number, part in enumerate(parts, 1)}
+        step = with_runs(plan.chain.step if plan.chain else run_of(""), lambda name: steps.get(name, run_of(name)))
+        chain = Chain(
+            with_runs(step, lambda name: run_of(names[name])),
+            plan.chain.feeds if plan.chain else service.feeds,
+            share=found.share,
+            on_target=found.on_target,
+        )
+        parts = [replace(part, name=names[part.name]) for part in parts]
+        served, obstacles = [*plan.served, *service.served], [*plan.obstacles, *service.obstacles]
+        return replace(plan, parts=parts, chain=chain, served=served, obstacles=obstacles)
+
+    def _split(self, graph: GraphFile, variant: Variant, workshop: Workshop) -> tuple[Split, Service]:
+        model, sizes, wishes = graph.load(), workshop.sizes(graph), workshop.wishes(variant)
+        defaults = lift_defaults(model)
+
+        def feeds_at(others: Sequence[dict[str, int]]) -> list[Feed]:
+            """At the user's sizes and then at the others, with other values in turn."""
+            made = [workshop.feeds(graph, one) for one in (sizes, *others)]
+            own = [*workshop.feeds(graph), *made[0]][:_FEEDS]
+            feeds = [*own, *(feeds[turn % len(feeds)] for turn, feeds in enumerate(made[1:]))]
+            return [
+                {name: varied(one, turn) for name, one in defaults.items()} | feed for turn, feed in enumerate(feeds)
+            ]
+
+        survey = _survey(workshop, model, sizes, feeds_at(survey_sizes(model, sizes, wishes)))
+        on_cpu = {node for node in model.graph if label(node) in self.on_cpu}
         if not self.may_chunk:
             on_cpu |= {node for value in survey.unfixed if (node := value.producer())}
         if not (found := split(survey, on_cpu)) or found.share < LEAST_SHARE:
             raise CannotSplit
-        parts = []
-        for name, runs_on in ((part["model"], part["runs_on"]) for part in found.plan["parts"]):
-            light_end = [] if self.is_lean else [label(node) for node in found.light_ends[name]]
-            graph = workshop.store.save(found.models[name])
-            parts.append(Part(graph, name, runs_on, light_end, _PATIENCE if light_end else None))
-        feeds = _edge_feeds(workshop, plan.parts[0].graph, survey, found.plan)
-        return replace(plan, parts=parts, chain=Chain(found.plan, feeds, found.share, found.on_target))
+        try:
+            service = chained(found.pieces, wishes, workshop.cpu)
+        except Unservable:
+            raise CannotSplit from None
+        feeds = feeds_at(list(edge_sizes(model, sizes, found.pieces, service.served)))
+        if sizes:  # the original may refuse such a size
+            feeds = [
+                feed
+                for feed, got in zip(feeds, workshop.cpu.run(shape_recorder(model, inside=False), feeds), strict=True)
+                if got
+            ]
+        return found, replace(service, feeds=feeds, served=served_by_inputs(survey, sizes, service.served))
+
+    def _with_patience(self, part: Part, found: Split) -> Part:
+        inside = set(map(label, part.graph.model.graph))
+        ends = (list(map(label, piece.light_end)) for piece in found.pieces if not self.is_lean)
+        light_end = next((labels for labels in ends if inside.intersection(labels)), [])
+        return (
+            replace(part, light_end=light_end, patience=_PATIENCE) if light_end and part.runs_on == "target" else part
+        )
 
 
-def _survey(workshop: Workshop, plan: Plan) -> Survey:
-    """Records the model's shapes on a witness: at the user's sizes on different data, and at smaller ones."""
-    graph = plan.parts[0].graph
-    model, feeds = graph.model, workshop.feeds(graph)[:_FEEDS]
+def _survey(workshop: Workshop, model: ir.Model, sizes: dict[str, int], feeds: Sequence[Feed]) -> Survey:
+    """Records the model's shapes on the CPU. The first feeds are at the user's sizes, and must run."""
     values = (*fed_inputs(model), *(value for node in model.graph for value in node.outputs if value.uses()))
     if not feeds or (all(map(is_static, values)) and not data_dependent_nodes(model)):
         return Survey(model)
     recorder = shape_recorder(model)
-    saved = workshop.store.save((is_random(model) and with_fixed_noise(recorder)) or recorder)
-    feeds += _resized(workshop, graph, 1)[len(feeds) : _FEEDS]  # the user gives only one
-    record = partial(workshop.referee.reference, saved, purpose="Recording the shapes inside the model")
-    shorter = _resized(workshop, graph, _SHORTER)[:1] if open_dimensions(model) else []
-    answer = record(feeds + shorter)
-    if isinstance(answer, Outcome) and shorter:
-        answer = record(feeds)
-    if isinstance(answer, Outcome):
-        raise CannotSplit(answer)
-    static = (
-        plan.variant
-        if Fold() in plan.variant.edits
-        else replace(plan.variant, shapes=workshop.shapes(graph)).edited(Fold())
-    )
-    runs = [recorded_shapes(model, *outputs.values()) for outputs in answer]
-    return Survey(model, runs, workshop.graph(static).model)
-
-
-def _edge_feeds(workshop: Workshop, graph: GraphFile, survey: Survey, program: chain.Plan) -> list[Feed]:
-    """Returns inputs at the user's sizes and, if the chain takes any, ones that need padding and several chunks."""
-    feeds = workshop.feeds(graph)[:_FEEDS]
-    if not any(None in shape for shape in program["inputs"].values()):
-        return feeds
-    longer = 0.0
-    for chunks in filter(None, (part["chunks"] for part in program["parts"])):
-        name, along = next(iter(chunks["inputs"].items()))
-        if (length := survey.runs[0][name][along["axis"]] / along["per_step"]) <= chunks["length"]:
-            longer = max(longer, min(_BEYOND_A_CHUNK * chunks["length"] / max(length, 1), _MOST_LONGER))
-    return [feeds[0], _resized(workshop, graph, longer or _SHORTER)[0]]
-
-
-def _resized(workshop: Workshop, graph: GraphFile, factor: float) -> list[Feed]:
-    """Made-up inputs, with each open dimension but the batch scaled."""
-    places = open_dimensions(graph.model)
-    sizes = {
-        name: size if size == 1 and places[name][0][1] == 0 else math.ceil(factor * size)
-        for name, size in workshop.sizes(graph).items()
-    }
-    return workshop.feeds(graph, sizes)
+    recorder = (is_random(model) and with_fixed_noise(recorder)) or recorder
+    answers = workshop.cpu.run(recorder, feeds)
+    if not answers[0]:  # another witness may run it, or else say why not
+        purpose = "Recording the shapes inside the model"
+        answer = workshop.referee.reference(workshop.store.save(recorder), feeds[:_FEEDS], purpose=purpose)
+        if isinstance(answer, Outcome):
+            raise CannotSplit(answer)
+        answers = list(answer)
+    runs = recorded_shapes(model, [array for outputs in answers if outputs for array in outputs.values()])
+    return Survey(model, runs, at_shapes(model, shapes_for(model, sizes)))

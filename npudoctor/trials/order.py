@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -42,6 +42,7 @@ class Order:
     all_on_target: bool = False  # any real work on the CPU is a failure
     is_reference: bool = False  # it runs on a witness
     repeat: int = 0  # makes an otherwise equal trial run again
+    extra: Mapping[str, Any] = field(default_factory=dict)  # more for the probe: "tolerant", "carry" or "loader"
     conversation: Conversation | None = None  # passes a program's input and output through
 
     @property
@@ -57,6 +58,6 @@ class Order:
     def digest(self) -> str:
         """Covers all that the order itself says of how its trial can end."""
         graphs = [graph and graph.key for graph in (self.graph, self.original)]
-        how = self.setup.stack_mb, self.timing, self.quick, self.repeat, self.seconds
+        how = self.setup.stack_mb, self.timing, self.quick, self.repeat, self.seconds, self.extra
         asked = self.wants_outputs, self.whole, self.all_on_target, digest_of(self.feeds), list(self.scales)
         return hashlib.sha256(msgspec.json.encode([graphs, self.target.flat(), how, asked], order="sorted")).hexdigest()

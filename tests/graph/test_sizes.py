@@ -119,3 +119,12 @@ def test_guesses_are_few_and_distinct_and_all_keep_hints_and_weights():
 
 def test_dimensions_without_a_size_get_the_first_guess():
     assert sizes.shapes_for(decoder("past + 1"), {"past": 4, "gone": 9})["attention_mask"] == (1, 5)
+
+
+def test_a_question_mark_is_no_name_and_ties_nothing():
+    assert list(sizes.open_dimensions(model_of({"x": ["?", 3, "?", "?"]}))) == ["x[0]", "x[2]", "x[3]"]
+
+
+def test_the_open_axis_of_a_recurrent_state_is_the_batch():
+    model = model_of({"input": [None, None], "state": [2, None, 128]})
+    assert sizes.requested_shapes(model, {}, {}, 4) == {"input": [4, None], "state": [2, 4, 128]}

@@ -1,7 +1,9 @@
 """A target that needs no child. Its faults are a function of the graph, and witnesses run in the test's process."""
 
 import contextlib
+import importlib
 import os
+import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -10,8 +12,9 @@ import onnx
 from support import save
 
 from npudoctor import Options, Progress
+from npudoctor.core.probing import PROBES
 from npudoctor.core.remedies import SetOption
-from npudoctor.core.setups import Setup
+from npudoctor.core.setups import Setup, Variant
 from npudoctor.core.strategy import Goal
 from npudoctor.core.target import Target, Toolchain
 from npudoctor.core.toolchain import Adviser
@@ -29,7 +32,9 @@ class Chip(Toolchain, Adviser):
 
     runtime, title = "toy", "Toy"
 
-    def __init__(self, refuses, settings=0, static=False, infers=False):
+    def __init__(self, refuses, settings=0, static=False, infers=False, rounds=None):
+        """`rounds` alters each output, as the device's arithmetic would."""
+        self.rounds = rounds
         self.refuses, self._settings, self._static = refuses, settings, static
         self.target = Target(self, "CPU", platform=None if infers else "mark-1")
 
@@ -78,7 +83,7 @@ class InProcess:
         if not order.feeds:
             return Outcome(verdict="pass", stage="compile", stages=[("compile", 0)])
         try:
-            outputs = inferred(request["model"], order.feeds)
+            outputs = inferred(request, order.feeds, chip.rounds if isinstance(chip, Chip) else None)
         except Exception as error:
             return failure("infer", str(error))
         np.savez(request["outputs"], **outputs)
@@ -89,26 +94,44 @@ def failure(stage, reason):
     return Outcome(verdict="error", kind="error", stage=stage, stages=[(stage, 0)], reason=reason, signature=reason)
 
 
-def inferred(path, feeds):
+def inferred(request, feeds, rounds):
+    """As probes/probe.py does."""
+    run, carry, results, outputs = opened(request), request.get("carry"), {}, {}
+    for number, feed in enumerate(feeds):
+        if carry and results and number >= carry["from"]:
+            feed = feed | {name: results[output] for name, output in carry["pairs"].items()}
+        try:
+            results = {name: rounds(array) if rounds else array for name, array in run(feed).items()}
+        except Exception:
+            if not request.get("tolerant"):
+                raise
+            results = {}
+        outputs |= {f"{number}/{name}": array for name, array in results.items()}
+    return outputs
+
+
+def opened(request):
     import onnxruntime as ort
 
+    if "loader" in request:
+        with mock.patch("sys.path", [*sys.path, str(PROBES)]):
+            return importlib.import_module("loader_session").Session(request).run
     options = ort.SessionOptions()
     options.graph_optimization_level, options.intra_op_num_threads = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 1
     options.log_severity_level = 4
-    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = ort.InferenceSession(request["model"], options, providers=["CPUExecutionProvider"])
     names = [port.name for port in session.get_outputs()]
-    runs = (zip(names, session.run(names, feed), strict=True) for feed in feeds)
-    return {f"{number}/{name}": array for number, run in enumerate(runs) for name, array in run}
+    return lambda feed: dict(zip(names, session.run(names, feed), strict=True))
 
 
-def searched(model, chip, folder, fix=False, strategies=STRATEGIES):
+def searched(model, chip, folder, fix=False, strategies=STRATEGIES, inputs=(), **variant):
     """Runs the engine on a ModelProto, and returns the evidence. With `fix`, it aims at folder/fixed.onnx."""
     (folder / "scratch").mkdir(parents=True)
     with mock.patch("npudoctor.trials.lab.Runner", InProcess):
         session = Session("check", folder, SimpleNamespace(folder=folder / "scratch"), Options(), Progress())
     with contextlib.closing(session.lab):
-        setup = Setup(chip.target)
-        case = session.case(session.load(save(model, folder / "model.onnx")), setup)
+        setup = Setup(chip.target, Variant(**variant))
+        case = session.case(session.load(save(model, folder / "model.onnx")), setup, inputs)
         baseline = take_baseline(case, setup, will_diagnose=False)
         if baseline.trial.failed:
             ask_the_reference(case, fault := baseline.as_fault())

@@ -100,7 +100,7 @@ class KataGoNet(Model, Alternatives, Audience):
     def build(self, variant: Variant) -> ir.Model:
         if (Choices.of(variant).blocks or 0) > len(self.net.blocks):
             raise InputError(f"{self.name} has only {count(len(self.net.blocks), 'block')}. Lower --blocks.")
-        if variant.shapes or variant.dims:
+        if variant.shapes or variant.dims or variant.spans:
             raise InputError("--shape and --dim are for ONNX files. For a KataGo net, use --board and --batch.")
         return emit(self.net, variant)
 

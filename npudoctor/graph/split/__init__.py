@@ -1,1 +1,1 @@
-"""Splits a model into parts for an accelerator and parts for the CPU, and chains them."""
+"""Splits a model into parts for an accelerator and parts for the CPU."""

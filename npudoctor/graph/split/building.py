@@ -1,38 +1,47 @@
-"""Builds the parts of a split model, and the plan that chains them."""
+"""Builds the parts of a split model."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
 from npudoctor.graph.arithmetic import arithmetic
+from npudoctor.graph.constants import settle_constants
 from npudoctor.graph.copying import copy_node, copy_value
 from npudoctor.graph.parts import has_rank, model_of
-from npudoctor.graph.queries import bodies_of, dims, fed_inputs, reads, set_input_shapes
+from npudoctor.graph.queries import Dim, bodies_of, dims, fed_inputs, reads, set_input_shapes
+from npudoctor.graph.sizes import open_dimensions
 from npudoctor.graph.split import chunking
-from npudoctor.graph.split.chain import Chunks, Length, Part, Plan
 from npudoctor.graph.split.placement import Stage, light_end, place
-from npudoctor.graph.split.survey import Shape, Survey
+from npudoctor.graph.split.survey import Survey
 from npudoctor.graph.static import RANDOM, data_values, fold_shapes
+
+INNER_LENGTH = "inner length"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One part. If it is for the target, its inputs are static but for the lengths in `sizes`."""
+
+    model: ir.Model
+    on_target: bool
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of each, in each run of the survey
+    endless: Collection[str] = ()  # those of them that depend on the data
+    light_end: Sequence[ir.Node] = ()  # what could go to the CPU at little loss
 
 
 @dataclass(frozen=True)
 class Split:
-    """A model in parts. In the plan, a part's `model` is its key in `models`."""
-
-    plan: Plan
-    models: dict[str, ir.Model]
+    pieces: list[Piece]  # in the order in which they run
     share: float  # of the arithmetic, on the target
     on_target: list[bool]  # for each node that is more than a constant or shape arithmetic, in the graph's order
-    light_ends: dict[str, list[ir.Node]]  # of each part on the target, what could go at little loss
 
 
 def split(survey: Survey, on_cpu: Collection[ir.Node] = ()) -> Split | None:
     """Splits the surveyed model, or returns None if no arithmetic can go on the target.
 
     Besides `on_cpu`, the CPU keeps the random nodes, those whose shapes depend on the data, and those that need the
-    whole of such a length. The target's parts have static shapes.
+    whole of such a length.
     """
     model = survey.model
     work = arithmetic(model, survey.runs[0] if survey.runs else {})
@@ -42,19 +51,16 @@ def split(survey: Survey, on_cpu: Collection[ir.Node] = ()) -> Split | None:
     if not on_target or not all(has_rank(value) or (value.type and survey.shape(value) is not None) for value in ends):
         return None
 
-    parts, models, light_ends = [], {}, {}
-    for number, stage in enumerate(stages, 1):
-        chunks = chunking.chunks_for(survey, stage.nodes, stage.inputs, stage.outputs) if stage.on_target else None
-        name = f"part{number}"
-        models[name] = built = _static_part(survey, stage, chunks) if stage.on_target else _part(survey, stage)
-        inputs, outputs = _names(fed_inputs(built)), _names(built.graph.outputs)
-        light_ends[name] = light_end(stage, work) if stage.on_target else []
-        runs_on: Literal["target", "cpu"] = "target" if stage.on_target else "cpu"
-        parts.append(Part(model=name, runs_on=runs_on, inputs=inputs, outputs=outputs, chunks=chunks))
-    plan = Plan(inputs=_accepted_shapes(survey, stages), outputs=_names(model.graph.outputs), parts=parts)
+    names = _dimension_names(survey)
+    pieces = [
+        replace(_target_piece(survey, stage, names), light_end=light_end(stage, work))
+        if stage.on_target
+        else Piece(_part(survey, stage), on_target=False)
+        for stage in stages
+    ]
     share = sum(work[node] for node in on_target) / sum(work[node] for stage in stages for node in stage.nodes)
     places = {node: stage.on_target for stage in stages for node in stage.nodes}
-    return Split(plan, models, share, [places[node] for node in model.graph if node in places], light_ends)
+    return Split(pieces, share, [places[node] for node in model.graph if node in places])
 
 
 def _stages(survey: Survey, on_cpu: Collection[ir.Node], work: Mapping[ir.Node, float]) -> list[Stage]:
@@ -79,7 +85,7 @@ def _unfit(survey: Survey, stage: Stage) -> set[ir.Node]:
     at_unknown = {node for node in stage.nodes if not unknown.isdisjoint((*reads(node), *node.outputs))}
     if unknown and not at_unknown:  # only its shape is read
         return set(stage.nodes)
-    return at_unknown | chunking.out_of_step(survey, stage.nodes, ends)
+    return at_unknown
 
 
 def _binding(survey: Survey, stages: list[Stage], work: Mapping[ir.Node, float]) -> set[ir.Node]:
@@ -114,34 +120,38 @@ def _part(survey: Survey, stage: Stage) -> ir.Model:
     return part
 
 
-def _static_part(survey: Survey, stage: Stage, chunks: Chunks | None) -> ir.Model:
-    def shape_of(value: ir.Value, lengths: Mapping[str, Length]) -> Shape:
-        shape = list(survey.shape(value) or ())
-        if chunks and (along := lengths.get(value.name or "")):
-            shape[along["axis"]] = along["per_step"] * chunks["length"] + along["extra"]
-        return tuple(shape)
+def _dimension_names(survey: Survey) -> dict[tuple[int, ...], str]:
+    """The model's own open dimensions, by their sizes in the survey's runs."""
+    inputs = {value.name: value for value in fed_inputs(survey.model)}
+    places = open_dimensions(survey.model).items() if survey.runs else ()
+    return {survey.sizes_along(inputs[name], axis): dim for dim, ((name, axis), *_) in places}
 
-    part = _part(survey, stage)
-    lengths = chunks["inputs"] | chunks["outputs"] if chunks else {}
-    set_input_shapes(part, {value.name or "": shape_of(value, lengths) for value in stage.inputs})
-    fold_shapes(part)
-    for copy, value in zip(part.graph.outputs, stage.outputs, strict=True):
-        copy.shape = ir.Shape(shape_of(value, lengths))
+
+def _target_piece(survey: Survey, stage: Stage, names: dict[tuple[int, ...], str]) -> Piece:
+    """Axes that had equal sizes in every run get one name. The loader refuses a call in which they then differ."""
+    part, shapes, sizes = _part(survey, stage), {}, {}
+    endless = set()
+    for value in stage.inputs:
+        shape: list[Dim] = list(survey.shape(value) or ())
+        for axis in survey.varying_axes(value):
+            series = survey.sizes_along(value, axis)
+            key = (*series, -1) if value in survey.unfixed else series  # no size of an input bounds such a length
+            inner = sum(name.startswith(INNER_LENGTH) for name in names.values())
+            shape[axis] = dim = names.setdefault(key, f"{INNER_LENGTH} {inner + 1}")
+            sizes[dim] = series
+            if value in survey.unfixed:
+                endless.add(dim)
+        shapes[value.name or ""] = shape
+    set_input_shapes(part, shapes)
+    if sizes:
+        from onnx_ir.passes.common import RemoveUnusedNodesPass  # slow to import
+
+        settle_constants(part)
+        RemoveUnusedNodesPass()(part)
+    else:
+        fold_shapes(part)
+        for copy, value in zip(part.graph.outputs, stage.outputs, strict=True):
+            copy.shape = ir.Shape(survey.shape(value) or ())
     for value in [value for value in part.graph.inputs if not value.uses()]:  # only its shape was read
         part.graph.inputs.remove(value)
-    return part
-
-
-def _accepted_shapes(survey: Survey, stages: list[Stage]) -> dict[str, list[int | None]]:
-    """An input's size stays open where a run showed that no part on the target depends on it."""
-    is_tied = any(_is_tied(survey, stage) for stage in stages if stage.on_target)
-    accepted = {}
-    for value in fed_inputs(survey.model):
-        if (shape := survey.shape(value)) is not None:
-            open_axes = [] if is_tied else survey.varying_axes(value)
-            accepted[value.name or ""] = [None if axis in open_axes else size for axis, size in enumerate(shape)]
-    return accepted
-
-
-def _names(values: Collection[ir.Value]) -> list[str]:
-    return [value.name or "" for value in values]
+    return Piece(part, True, {dim: sizes[dim] for dim in open_dimensions(part)}, endless)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from npudoctor.graph.arrays import Array
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.queries import copy_of, is_static, reads, values_of
-from npudoctor.graph.static import data_dependent_nodes, data_values
+from npudoctor.graph.static import data_dependent_nodes, data_values, variable_values
 
 Shape = tuple[int, ...]
 Run = Mapping[str, Shape]
@@ -16,12 +16,16 @@ Run = Mapping[str, Shape]
 _END_OF_SHAPE = -1
 
 
-def shape_recorder(model: ir.Model) -> ir.Model:
-    """Returns a copy whose one output holds the shapes of all values. `recorded_shapes` reads it."""
+def shape_recorder(model: ir.Model, inside: bool = True) -> ir.Model:
+    """Returns a copy whose one output holds the shapes of all values, or of the outputs. `recorded_shapes` reads it."""
     copy = copy_of(model)
     editor = Editor(copy)
     end = editor.integers([_END_OF_SHAPE])
-    pieces = [piece for value in _recorded(copy) for piece in (editor.op("Shape", value), end)]
+    pieces = [
+        piece
+        for value in (_recorded(copy) if inside else copy.graph.outputs)
+        for piece in (editor.op("Shape", value), end)
+    ]
     output = editor.op("Concat", *pieces, axis=0)
     output.dtype, output.shape = ir.DataType.INT64, ir.Shape([None])
     editor.append()
@@ -29,15 +33,17 @@ def shape_recorder(model: ir.Model) -> ir.Model:
     return copy
 
 
-def recorded_shapes(model: ir.Model, output: Array) -> dict[str, Shape]:
-    """Returns each value's shape by its name, from what `shape_recorder(model)` gave."""
-    pieces = np.split(output, np.flatnonzero(output == _END_OF_SHAPE) + 1)[:-1]
-    return {value.name or "": tuple(piece[:-1].tolist()) for value, piece in zip(_recorded(model), pieces, strict=True)}
+def recorded_shapes(model: ir.Model, outputs: Sequence[Array]) -> list[Run]:
+    """Returns each value's shape by its name, for each output that `shape_recorder(model)` gave."""
+    names = [value.name or "" for value in _recorded(model)]
+    runs = (np.split(output, np.flatnonzero(output == _END_OF_SHAPE) + 1)[:-1] for output in outputs)
+    return [{name: tuple(piece[:-1].tolist()) for name, piece in zip(names, run, strict=True)} for run in runs]
 
 
 def _recorded(model: ir.Model) -> list[ir.Value]:
-    data = data_values(model)
-    values = (value for value in values_of(model.graph) if value.name and value in data)
+    variable, data = variable_values(model), data_values(model)
+    values = (value for value in values_of(model.graph) if value.name and value in variable)
+    values = (value for value in values if value in data or not is_static(value))  # most arithmetic on shapes is static
     return [value for value in values if value.type is None or isinstance(value.type, ir.TensorType)]
 
 
@@ -70,10 +76,9 @@ class Survey:
         """Returns the axis of a value that has a length which depends on the data, or None for any other value."""
         return next(iter(self.varying_axes(value)), None) if value in self.unfixed else None
 
-    def lengths(self, value: ir.Value) -> list[int]:
-        """Returns that length in each run, or nothing for a value that has none."""
-        axis = self.length_axis(value)
-        return [] if axis is None else [run[value.name or ""][axis] for run in self.runs]
+    def sizes_along(self, value: ir.Value, axis: int) -> tuple[int, ...]:
+        """Returns the size of a varying axis in each run."""
+        return tuple(run[value.name or ""][axis] for run in self.runs)
 
     def _unfixed_values(self, folded: ir.Model) -> set[ir.Value]:
         fixed = {value.name for value in values_of(folded.graph) if is_static(value)}

@@ -78,7 +78,8 @@ def _a_part_of_the_toolchain(fault: Fault, evidence: Evidence, isolated: Isolate
 def _what_helped(fault: Fault, evidence: Evidence) -> list[Remedy]:
     """The single remedies with which the whole model passed, or failed in another way."""
     cures = [cure.remedies for cure in evidence.about(fault, Shipped)]
-    kept = [step.remedies for step in evidence.about(fault, Removed) if step.changed_the_failure]
+    steps = evidence.about(fault, Removed)
+    kept = [step.remedies for step in steps if step.changed_the_failure or step.remedies[0].moves_culprit]
     return [remedies[0] for remedies in (*cures, *kept) if len(remedies) == 1]
 
 

@@ -17,12 +17,14 @@ from npudoctor.core.fault_facts import (
     SizesMatter,
     SplitTooSlow,
     Tried,
+    Unjudged,
 )
 from npudoctor.core.remedies import FixShapes, MoveTo, SetBatch, SetStack, name_of
 from npudoctor.graph.placement import LEAST_SHARE
 from npudoctor.graph.queries import spell_shape
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.sections import Statements
+from npudoctor.report.conclusions.sizes import about_sizes
 from npudoctor.text import count
 
 UNRELATED_GRAPH = "a one-node graph that is not from the model"
@@ -132,7 +134,13 @@ def _removed(item: Removed) -> Statements:
 
 
 @about_fault.register
+def _unjudged(item: Unjudged) -> Statements:
+    yield from about_sizes(item)
+
+
+@about_fault.register
 def _cure(item: Cure) -> Statements:
+    yield from about_sizes(item)
     target = item.setup.target
     match item.remedies:
         case (FixShapes(sizes=sizes, required=required),) if sizes and target.toolchain.needs_static_shapes(target):

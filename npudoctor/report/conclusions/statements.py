@@ -29,6 +29,7 @@ from npudoctor.core.run_facts import (
     ReleasesUnknown,
     SizesChosen,
     StackRefused,
+    StateFedBack,
     StoodIn,
     Unreached,
 )
@@ -113,6 +114,14 @@ def _about_trials(fact: Fact) -> Statements:
             yield "warnings", stand_in[1]
         case StackRefused(megabytes, trial):
             yield "not_tested", f"The program's own {megabytes} MB of stack. {trial.reason}"
+        case StateFedBack(inputs, steps, trial):
+            run = f"a run of {steps} calls, in which the target's own outputs were fed back as {quoted_few(inputs)}"
+            if trial.passed:
+                yield "notes", f"It also passes over {run}."
+            elif trial.failed:
+                yield "causes", f"Single calls pass. It fails over {run}."
+            else:
+                yield "not_tested", f"Drift: there is no verdict on {run}."
         case OtherBatch():
             yield _other_batch(fact)
         case BuildsCompared(first, second, differences):

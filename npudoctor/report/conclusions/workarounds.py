@@ -13,10 +13,11 @@ from npudoctor.core.run_facts import Baseline, ConfigCopied, HeadroomMeasured, O
 from npudoctor.core.setups import Chain
 from npudoctor.core.trial import Trial
 from npudoctor.graph.placement import left_to_cpu
-from npudoctor.graph.split.script import describe_lengths
 from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.numerics.headroom import FP16_MAX
+from npudoctor.report.conclusions.sizes import padding_cost, served_sizes
 from npudoctor.report.findings import Workaround
+from npudoctor.report.served import spell_served
 from npudoctor.text import count
 
 _LEAST_SHOWN_ERROR = 1e-6
@@ -43,7 +44,7 @@ def workarounds(evidence: Evidence) -> list[Workaround]:
 
 def of_shipped(cure: Shipped, overflows: bool = False) -> Workaround:
     if cure.plan.chain:
-        return _of_split(cure, cure.plan.chain)
+        return _in_parts(cure, cure.plan.chain)
     model, remedies = cure.fault.model, cure.all_remedies
     edits = tuple(remedy for remedy in remedies if isinstance(remedy, FixShapes | Rewriting))
     others = tuple(remedy for remedy in remedies if remedy not in edits)
@@ -61,7 +62,9 @@ def of_shipped(cure: Shipped, overflows: bool = False) -> Workaround:
         summary=summary,
         route=route,
         settings=settings_of(remedies),
-        verified=True,
+        verified=isinstance(cure, Cure),
+        doubt=_doubt(cure),
+        served=served_sizes(cure),
         verified_stage=_stage(cure.trial),
         model=cure.files.file,
         config=config if others else [],
@@ -73,24 +76,42 @@ def of_shipped(cure: Shipped, overflows: bool = False) -> Workaround:
     )
 
 
-def _of_split(split: Shipped, chain: Chain) -> Workaround:
-    parts = f"Run it in {len(split.files.parts)} parts, which {PurePosixPath(split.files.script or '').name} chains"
-    share = f"The device runs {len(split.plan.on_target)} of them, with {chain.share:.0%} of the arithmetic"
-    unjudged = next(
-        iter(split.agreement.not_compared.values() if split.agreement else ()), "no inputs could be made up"
-    )
+def _in_parts(cure: Shipped, chain: Chain) -> Workaround:
+    script, served = PurePosixPath(cure.files.script or "").name, served_sizes(cure)
+    rewrites = [remedy.name for remedy in cure.all_remedies if isinstance(remedy, Rewriting)]
+    if chain.share is None:
+        how = f"Open it with `load()` from {script}, which has {count(len(cure.plan.on_target), 'static part')}"
+    else:
+        how = f"Run it in {len(cure.files.parts)} parts, which {script} chains. The device runs "
+        how += f"{len(cure.plan.on_target)} of them, with {chain.share:.0%} of the arithmetic, and the CPU the rest"
+    sizes = f". It serves {spelled}" if (spelled := spell_served(served)) else ""
+    cost = [_cost(cure.trial, None), padding_cost(served), _agreement(cure.agreement, through_loader=True)]
     return Workaround(
-        summary=f"{parts}. {share}, and the CPU the rest. {describe_lengths(chain.program)}".rstrip("."),
-        route="split",
-        settings=settings_of(split.fault.applied),
-        verified=isinstance(split, Cure),
-        verified_stage=_stage(split.trial),
-        cost="; ".join(filter(None, [_cost(split.trial, None), _agreement(split.agreement)])),
-        parts=list(split.files.parts),
-        script=split.files.script,
-        share=round(chain.share, 4),
-        doubt="" if isinstance(split, Cure) else f"each part passes, but {unjudged}",
+        summary=how + sizes,
+        route="split" if chain.share is not None else _route_with_file(bool(rewrites), None),
+        settings=settings_of(cure.all_remedies),
+        verified=isinstance(cure, Cure),
+        verified_stage=_stage(cure.trial),
+        model=cure.files.file,
+        cost="; ".join(filter(None, cost)),
+        rewrite="; ".join(rewrites) or None,
+        rewritten=list(dict.fromkeys(cure.plan.rewritten)),
+        parts=list(cure.files.parts),
+        script=cure.files.script,
+        served=served,
+        share=None if chain.share is None else round(chain.share, 4),
+        doubt=_doubt(cure),
     )
+
+
+def _doubt(cure: Shipped) -> str:
+    if isinstance(cure, Cure):
+        return ""
+    if names := cure.plan.unserved:
+        asked = " and ".join(f"{name}={cure.setup.variant.spans[name]}" for name in names)
+        return f"it does not serve all of {asked}"
+    reasons = cure.agreement.not_compared.values() if cure.agreement else ()
+    return f"each part passes, but {next(iter(reasons), 'no inputs could be made up')}"
 
 
 def _use_file(cure: Shipped, edits: Remedies, rewrites: list[str]) -> str:
@@ -175,10 +196,11 @@ def _cost(trial: Trial, batch: object) -> str:
     return cost
 
 
-def _agreement(accuracy: Accuracy | None) -> str:
+def _agreement(accuracy: Accuracy | None, through_loader: bool = False) -> str:
     if not (accuracy and accuracy.errors):
         return ""
-    text = f"on the CPU its outputs are within {max(accuracy.worst, _LEAST_SHOWN_ERROR):.4%} of the original's"
+    where = "through the loader" if through_loader else "on the CPU"
+    text = f"{where} its outputs are within {max(accuracy.worst, _LEAST_SHOWN_ERROR):.4%} of the original's"
     if accuracy.not_compared:
         text += f", but for {', '.join(accuracy.not_compared)}, which could not be compared"
     return text

@@ -34,6 +34,7 @@ _HERE = Path(__file__).parent
 class Browser(PythonToolchain, Installer, Adviser, Inspector):
     runtime = "onnxruntime-web"
     title = "ONNX Runtime Web"
+    runs_beside_python = False
     package = releases.PACKAGE
     probe = "browser"
     folders: Sequence[Path] = (_HERE, _HERE.with_name("webgpu"), *ONNX_RUNTIME.folders)

@@ -7,6 +7,7 @@ from npudoctor.core.remedies import Remedy, Skipped
 from npudoctor.core.target import NamedTarget, Target
 from npudoctor.core.toolchain import Describe, option_values
 from npudoctor.host.facts import Check, Hardware
+from npudoctor.loader.plan import Where
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime import nvidia
 from npudoctor.toolchains.onnxruntime.providers import PROVIDERS, Provider
@@ -23,6 +24,10 @@ class NamedProvider(OnnxRuntime):
     def named_targets(self) -> Sequence[NamedTarget]:
         found = self._provider
         return [NamedTarget(found.target, found.description, Target(self, "GPU", provider=found.name))]
+
+    def where(self, target: Target) -> Where:
+        companions = ["CUDAExecutionProvider"] if self._provider.target == "tensorrt" else []
+        return super().where(target) | {"companions": companions}
 
     def remedies(self, target: Target, failure: Outcome, may_download: bool) -> Iterable[Remedy | Skipped]:
         yield from option_values(target, self._provider.options, "provider option")

@@ -7,6 +7,7 @@ from npudoctor.core.installer import Installer
 from npudoctor.core.target import Target
 from npudoctor.core.toolchain import Describe
 from npudoctor.host.facts import Check
+from npudoctor.loader.plan import Where
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime.toolchain import OnnxRuntime
 
@@ -29,6 +30,9 @@ class PluginProvider(OnnxRuntime):
 
     def claims(self, runtime: str, provider: str | None) -> bool:
         return (runtime, provider) == (self.runtime, self.provider)
+
+    def where(self, target: Target) -> Where:
+        return super().where(target) | {"plugin": self.package.replace("-", "_")}
 
     def requirements(self, target: Target) -> list[str]:
         if self.is_installed() and not target.releases:

@@ -15,6 +15,7 @@ from npudoctor.core.toolchain import Adviser, Describe, Inspector, IssueField, O
 from npudoctor.errors import InputError
 from npudoctor.host.facts import Check, Hardware
 from npudoctor.host.machine import this_machine
+from npudoctor.loader.plan import Where
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime.optimizers import OPTIMIZERS
 from npudoctor.toolchains.onnxruntime.providers import CPU_PROVIDER
@@ -23,6 +24,7 @@ from npudoctor.toolchains.onnxruntime.providers import CPU_PROVIDER
 OPTIMIZATION_LEVEL, DISABLED_OPTIMIZERS = "graph_optimization_level", "disabled_optimizers"
 # Each of these installs the `onnxruntime` package, over any other.
 _WHOLE_WHEELS = re.compile(r"onnxruntime(-(openvino|gpu|directml|migraphx|rocm|vitisai|webgpu|training))?")
+_SESSION_OPTIONS = (OPTIMIZATION_LEVEL, "disabled_optimizers")  # the others are the provider's
 
 
 class OnnxRuntime(PythonToolchain, Installer, Adviser, Inspector):
@@ -30,6 +32,7 @@ class OnnxRuntime(PythonToolchain, Installer, Adviser, Inspector):
     title = "ONNX Runtime"
     package = "onnxruntime"
     probe = "onnxruntime"
+    has_loader = True
     folders: Sequence[Path] = (Path(__file__).parent,)
     issue_form: Sequence[tuple[str, IssueField]] = (
         ("Describe the issue", "description"),
@@ -55,6 +58,17 @@ class OnnxRuntime(PythonToolchain, Installer, Adviser, Inspector):
 
     def label(self, target: Target) -> str:
         return target.device if target.provider == CPU_PROVIDER else str(target.provider)
+
+    def where(self, target: Target) -> Where:
+        ours = {key.lower(): value for key, value in target.options.items() if key.lower() in _SESSION_OPTIONS}
+        return Where(
+            runtime=self.runtime,
+            device=target.device,
+            provider=str(target.provider),
+            options={key: value for key, value in target.options.items() if key.lower() not in ours},
+            optimization=ours.get(OPTIMIZATION_LEVEL, "all").lower(),
+            disabled_optimizers=list(filter(None, ours.get("disabled_optimizers", "").split(","))),
+        )
 
     def device_stages(self, target: Target) -> Sequence[str]:
         return ("compile", *DEVICE_STAGES)  # it loads the model while it makes the session

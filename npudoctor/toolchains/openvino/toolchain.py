@@ -21,6 +21,7 @@ from npudoctor.explain.catalogs import read_catalogs
 from npudoctor.explain.matching import recognise
 from npudoctor.host.facts import Absence, Check, Hardware
 from npudoctor.host.machine import this_machine
+from npudoctor.loader.plan import Where
 from npudoctor.progress import Progress
 from npudoctor.supervisor.child import Command
 from npudoctor.supervisor.outcome import Outcome
@@ -51,6 +52,8 @@ _NEEDS_X64 = "Intel's NPU compiler runs only on an x64 machine, with Windows or 
 
 class _Intel(PythonToolchain, Installer, Adviser, Inspector):
     """What the two ways share."""
+
+    has_loader = True
 
     title = "OpenVINO"
     package = "openvino"
@@ -234,6 +237,9 @@ class OpenVino(_Intel):
         arguments = [path, target.device, *([dict(target.options)] if target.options else [])]
         return [f"compiled = openvino.Core().compile_model({', '.join(map(repr, arguments))})"]
 
+    def where(self, target: Target) -> Where:
+        return super().where(target) | {"cache_option": "CACHE_DIR"}
+
     def under_wine(self, target: Target) -> bool:
         return super().under_wine(target) and not wheels.may_have_compiler(target.releases.get(self.package))
 
@@ -292,6 +298,12 @@ class OpenVinoProvider(_Intel):
 
     def device_stages(self, target: Target) -> Sequence[str]:
         return ONNX_RUNTIME.device_stages(target)
+
+    def where(self, target: Target) -> Where:
+        where = ONNX_RUNTIME.where(target) | {"provider": wheels.PROVIDER, "plugin": "onnxruntime_ep_openvino"}
+        # The legacy provider asks for the driver's compiler, unless this variable says otherwise.
+        compiler = {"ORT_OPENVINO_NPU_COMPILER_TYPE": target.options[COMPILER]} if COMPILER in target.options else {}
+        return where | {"cache_option": "CACHE_DIR", "environment": compiler}
 
     def release_packages(self, target: Target) -> Sequence[str]:
         return ("openvino", "onnxruntime", *wheels.PROVIDER_PACKAGES)

@@ -15,6 +15,7 @@ from npudoctor.core.target import NamedTarget, Reach, Target
 from npudoctor.core.toolchain import Describe, option_values
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.host.facts import Check, Hardware
+from npudoctor.loader.plan import Where
 from npudoctor.progress import Progress
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime.plugin import PluginProvider
@@ -120,6 +121,12 @@ class Qualcomm(PluginProvider):
 
     def request(self, target: Target, cache: str) -> dict[str, Any]:
         return super().request(target, cache) | {"soc_model": target.platform and CHIPS[target.platform].soc_model}
+
+    def where(self, target: Target) -> Where:
+        where = super().where(target)
+        options = {"backend_type": "htp", "offload_graph_io_quantization": "0"}
+        options |= {"soc_model": CHIPS[target.platform].soc_model} if target.platform else {}
+        return where | {"options": options | where["options"]}
 
     def remedies(self, target: Target, failure: Outcome, may_download: bool) -> Iterable[Remedy | Skipped]:
         yield from option_values(target, _OPTIONS, "provider option")

@@ -1,0 +1,84 @@
+"""A run of many calls in which the target feeds its own state back, so that an error which builds up shows."""
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npudoctor.core.run_facts import StateFedBack
+from npudoctor.core.setups import Setup
+from npudoctor.core.trial import Trial
+from npudoctor.graph.arrays import Feed
+from npudoctor.graph.formats import ONNX
+from npudoctor.graph.store import GraphFile
+from npudoctor.search.case import Case
+from npudoctor.serving.caches import growing_caches
+from npudoctor.serving.feedback import fed_back
+
+_STEPS, _STEPS_IF_SLOW = 200, 20
+_SEEDS = 4
+_MOST_BYTES = 2**27  # of all the feeds of a run
+_LARGE_WEIGHTS = 2**26
+
+
+class Steps(NamedTuple):
+    """Each feed has the state that the reference had there, so it can be judged like any other feed."""
+
+    feeds: Sequence[Feed] = ()
+    pairs: Mapping[str, str] = {}  # the output that continues each input
+
+    def request(self, total: int) -> dict[str, Any]:
+        """Tells a probe to use its own state instead, if these feeds are the last of so many."""
+        return {"carry": {"from": total - len(self.feeds) + 1, "pairs": dict(self.pairs)}} if self.feeds else {}
+
+
+def run_of_steps(case: Case, graph: GraphFile, is_slow: bool) -> Steps:
+    """Returns the user's longest recorded run or else, if the model has state, a made-up one that starts at zero."""
+    count = _STEPS_IF_SLOW if is_slow or graph.weight_bytes > _LARGE_WEIGHTS else _STEPS
+    recorded = (run for run in case.given.runs if run.fed_back and not growing_caches(graph.model))
+    if run := max(recorded, key=lambda run: len(run.feeds), default=None):
+        feeds, pairs = run.feeds[:count], run.fed_back
+    else:
+        pairs = fed_back(graph.model) if graph.format is ONNX and case.model.is_authored else {}
+        feeds = _made_up_run(case, graph, count, pairs) if pairs else []
+    if not feeds:
+        return Steps()
+    outputs = case.cpu.each(graph, feeds, "A run of calls on the CPU", **Steps(feeds, pairs).request(len(feeds)))
+    steps = [feeds[0]]
+    for feed, before, own in zip(feeds[1:], outputs, outputs[1:], strict=False):
+        if not (before and own and all(np.isfinite(array).all() for array in own.values())):
+            break
+        steps.append(feed | {name: before[output] for name, output in pairs.items()})
+    return Steps(steps, pairs) if len(steps) > 1 else Steps()
+
+
+def _made_up_run(case: Case, graph: GraphFile, count: int, states: Collection[str]) -> list[Feed]:
+    """The user's feeds of one size in turn, or else made-up ones."""
+    pool = case.feeds(graph)
+    if not case.given:
+        pool = [*pool, *(feed for seed in range(1, _SEEDS) for feed in case.feeds(graph, seed=seed) if pool)]
+    pool = [feed for feed in pool if all(array.shape == pool[0][name].shape for name, array in feed.items())]
+    if not pool:
+        return []
+    count = min(count, max(2, _MOST_BYTES // max(1, sum(array.nbytes for array in pool[0].values()))))
+    first, *later = itertools.islice(itertools.cycle(pool), count)
+    return [first | {name: np.zeros_like(first[name]) for name in states}, *later]
+
+
+def compare_over_steps(case: Case, setup: Setup) -> Trial | None:
+    """Runs a plan of one part that passed call by call. Returns None if it has no state, or the target no inference."""
+    target, plan = setup.target, case.plan(setup.variant)
+    if plan.chain or case.drift or not target.infers:
+        return None
+    graph, truth = plan.parts[0].graph, case.graph(setup.variant.unedited())
+    if not (steps := run_of_steps(case, graph if plan.served else truth, target.reach == "simulate")).feeds:
+        return None
+    order = case.whole(setup, f"A run of {len(steps.feeds)} calls")
+    order = replace(order, feeds=steps.feeds, scales={}, extra=steps.request(len(steps.feeds)))
+    trial = case.run(order)
+    case.evidence.add(StateFedBack(list(steps.pairs), len(steps.feeds), trial))
+    if trial.failed:
+        case.drift = order
+    return trial

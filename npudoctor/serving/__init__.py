@@ -1,0 +1,1 @@
+"""Serves a range of sizes with a few static graphs. docs/loader.md has the method."""

@@ -1,0 +1,108 @@
+"""Writes the loader as one script, and the plan that it follows. No name from the model is in the script itself."""
+
+import ast
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import onnx_ir as ir
+
+from npudoctor import loader
+from npudoctor.graph.queries import dims, fed_inputs, optional_inputs
+from npudoctor.loader.plan import Default, Interface, Part, Plan, Port, Step, Where
+from npudoctor.serving.program import run_of, with_runs
+
+_MODULES = ("plan", "lengths", "padding", "loops", "steps", "runtimes", "session")  # each needs only earlier ones
+
+
+def script_text() -> str:
+    folder = Path(loader.__file__).parent
+    plain: set[str] = set()
+    named: dict[str, set[str]] = {}
+    bodies = []
+    for module in _MODULES:
+        source = (folder / f"{module}.py").read_text(encoding="utf-8")
+        docstring, *statements = ast.parse(source).body
+        imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+        for node in imports:
+            if isinstance(node, ast.Import):
+                plain.add(ast.unparse(node))
+            elif node.module and not node.module.startswith(loader.__name__):
+                named.setdefault(node.module, set()).update(map(ast.unparse, node.names))
+        about = "\n".join(
+            f"# {line}".rstrip() for line in ast.literal_eval(ast.unparse(docstring)).strip().splitlines()
+        )
+        bodies.append(about + "\n\n" + "\n".join(source.splitlines()[imports[-1].end_lineno :]).strip())
+    lines = [
+        *sorted(plain),
+        *(f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(named.items())),
+    ]
+    return "\n\n\n".join([f'"""{loader.__doc__}"""\n\n' + "\n".join(lines), *bodies]) + "\n"
+
+
+def part_of(file: str, model: ir.Model, runs_on: Literal["target", "cpu"]) -> Part:
+    """A part on the CPU is told of no shapes, so that it refuses a call only as the original would."""
+    inputs: dict[str, list[int | None] | None] = {}
+    for value in fed_inputs(model):
+        shape = dims(value) if runs_on == "target" else None
+        inputs[value.name or ""] = None if shape is None else [one if isinstance(one, int) else None for one in shape]
+    return Part(model=file, runs_on=runs_on, inputs=inputs, outputs=[value.name or "" for value in model.graph.outputs])
+
+
+def plan_for(
+    step: Step, parts: Mapping[str, Part], original: ir.Model, file: str, target: Where, weights: Mapping[str, int]
+) -> Plan:
+    """`parts` are by the names that `step` has for them, and `file` holds the `original`."""
+    read = {name for part in parts.values() for name in part["inputs"]}
+    tensors = {
+        name: original.graph.initializers[name].const_value for name in optional_inputs(original) if name in read
+    }
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items() if tensor is not None}
+    return Plan(
+        target=target,
+        original=file,
+        weights=dict(weights),
+        interface=_interface(original),
+        defaults={name: Default(dtype=array.dtype.name, values=array.tolist()) for name, array in arrays.items()},
+        parts=list(parts.values()),
+        step=with_runs(step, lambda name: run_of(parts[name]["model"])),
+    )
+
+
+def write_script(path: Path, plan: Plan) -> None:
+    """Writes the script and, beside it, the plan. For people, that also lists the original's inputs and outputs."""
+    interface = plan["interface"]
+    shapes = {
+        port["name"]: [size if isinstance(size, int) else None for size in port["shape"]]
+        for port in interface["inputs"]
+    }
+    summary = {"inputs": shapes, "outputs": [port["name"] for port in interface["outputs"]]}
+    path.write_text(script_text(), encoding="utf-8")
+    path.with_suffix(".json").write_text(json.dumps(summary | plan, indent=1) + "\n", encoding="utf-8")
+
+
+def _interface(model: ir.Model) -> Interface:
+    optional = optional_inputs(model)
+    metadata = {
+        "custom_metadata_map": dict(model.metadata_props),
+        "description": model.doc_string or "",
+        "domain": model.domain or "",
+        "graph_description": model.graph.doc_string or "",
+        "graph_name": model.graph.name or "",
+        "producer_name": model.producer_name or "",
+        "version": model.model_version or 0,
+    }
+    return Interface(
+        inputs=list(map(_port, fed_inputs(model))),
+        optional=[_port(value) for value in model.graph.inputs if value.name in optional],
+        outputs=list(map(_port, model.graph.outputs)),
+        metadata=metadata,
+    )
+
+
+def _port(value: ir.Value) -> Port:
+    """As ONNX Runtime spells it."""
+    spelled = f"tensor({value.dtype.name.lower()})" if value.dtype else ""
+    is_sequence = isinstance(value.type, ir.SequenceType)
+    return Port(name=value.name or "", type=f"seq({spelled})" if is_sequence else spelled, shape=dims(value) or [])

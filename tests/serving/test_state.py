@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from serving_support import proto_of
+from toys.toy_target import Chip, searched
+
+from npudoctor.core.fault_facts import Control, Cure
+from npudoctor.core.run_facts import Baseline, StateFedBack
+
+
+def meter(keeps):
+    """Its state keeps that share of what it had."""
+    return proto_of(
+        """g (float[1, 64] x, float[1, 64] state) => (float[1, 64] y, float[1, 64] state_out) {
+            energy = Abs(x) kept = Mul(state, keeps) state_out = Add(kept, energy) y = Mul(state_out, w)
+        }""",
+        keeps=keeps,
+        w=(64,),
+    )
+
+
+class HalfChip(Chip):
+    """Each result falls short by what FP16 loses if it rounds toward zero."""
+
+    def __init__(self):
+        super().__init__(lambda model, options: None, infers=True, rounds=lambda array: array * np.float32(0.999))
+
+    def precision(self, target, outcome):
+        return "f16"
+
+
+@pytest.mark.parametrize(("keeps", "verdict"), [(0.5, "pass"), (1.0, "wrong-result")])
+def test_an_error_that_builds_up_in_the_state_is_a_wrong_result(tmp_path, keeps, verdict):
+    evidence = searched(meter(keeps), HalfChip(), tmp_path, strategies=[])
+    run = evidence.last(StateFedBack)
+    assert (evidence.last(Baseline).trial.verdict, run.inputs, run.steps) == (verdict, ["state"], 200)
+    assert not evidence.of(Cure)
+    assert not any(control.is_flaky for control in evidence.of(Control))
