@@ -16,6 +16,7 @@ from npudoctor.core.remedies import Choose, SetBatch, SetOption, SetStack, appli
 from npudoctor.errors import UnavailableError
 from npudoctor.families.katago.advice import PadBatch
 from npudoctor.families.katago.request import resolve
+from npudoctor.families.katago.unpublished import with_published_releases
 from npudoctor.families.loading import load_model
 from npudoctor.jobs.check import _setup_for
 from npudoctor.settings import Request
@@ -93,6 +94,24 @@ def test_a_katago_that_pads_is_not_sent_to_batch_one(requested, scripted, net, t
     scripted({"from_batch": 4}, *ONLY_BATCH_ONE_FAILS)
     request = requested(NPU + "numSearchThreads = 12", RELEASED, RELEASE)
     assert check(net, request, out=tmp_path / "o").workarounds[0].config == ["nnMaxBatchSize = 3"]
+
+
+@pytest.mark.parametrize(("given", "tested"), [({}, "2030.6.0"), ({"openvino": "2030.7.0"}, "2030.7.0")])
+def test_a_release_that_was_never_published_gives_way_to_the_nearest(given, tested, requested, scripted):
+    scripted()
+    request = with_published_releases(requested(program=RELEASED, openvino="2030.7.0"), given)
+    assert request.settings.openvino == tested
+    assert ("2030.7.0 is not a published release" in " ".join(request.warnings)) == (not given)
+
+
+@pytest.mark.parametrize(("config", "tested"), [(NPU, "1.32.1"), (None, "1.33.0")])
+def test_so_does_an_onnx_runtime_if_it_is_needed(config, tested, requested, tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUDOCTOR_CACHE", str(tmp_path / "cache"))
+    index = {"onnxruntime": ["1.32.1", "1.32.0"], "openvino": ["2026.4.1"]}
+    monkeypatch.setattr("npudoctor.core.packages.listed_versions", index.get)
+    (tmp_path / "libonnxruntime.so.1.33.0").touch()
+    request = with_published_releases(requested(config, RELEASED, "2026.4.1"), {})
+    assert (request.settings.openvino, request.settings.onnxruntime) == ("2026.4.1", tested)
 
 
 def test_a_build_that_cannot_pad_is_not_told_to(requested):

@@ -25,6 +25,7 @@ from npudoctor.families.katago.program import nearby_katago
 from npudoctor.families.katago.reader import NEWEST_VERSION, NewerFormatError, Reader
 from npudoctor.families.katago.request import resolve
 from npudoctor.families.katago.tokens import FormatError, Tokens
+from npudoctor.families.katago.unpublished import with_published_releases
 from npudoctor.settings import Configured, Invocation, Request
 from npudoctor.text import count
 
@@ -56,7 +57,7 @@ class KataGo(Family, Configured):
         if not (configs or overrides or apps):
             return None
         found = resolve(given, configs, overrides, options["katago_command"], apps)
-        return replace(found, included=list(with_included(configs)))
+        return replace(with_published_releases(found, given), included=list(with_included(configs)))
 
     def invocation(self, argv: Sequence[str]) -> Invocation | None:
         if not (command := KataGoCommand.parse(argv)):
