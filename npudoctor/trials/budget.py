@@ -1,12 +1,12 @@
 """How much time is left for the run, and how much of it a trial gets."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from npudoctor.core.options import Options
 from npudoctor.core.trial import Trial
+from npudoctor.host.sleep import awake_seconds
 from npudoctor.supervisor.watchdog import Limits
 from npudoctor.trials.order import Order
 
@@ -22,11 +22,11 @@ class OutOfTime(Exception):
 class Budget:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._deadline = time.monotonic() + options.budget
+        self._deadline = awake_seconds() + options.budget
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        return self._deadline - awake_seconds()
 
     @contextmanager
     def at_most(self, share: float, seconds: float = math.inf) -> Iterator[None]:
