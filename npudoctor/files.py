@@ -21,15 +21,19 @@ def rename(source: Path, target: Path, patience: float = 10) -> None:
         time.sleep(_PAUSE_SECONDS)
 
 
+def partial_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.npudoctor-partial")
+
+
 @contextlib.contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Gives a place to write what is to lie at `path`. An OSError names `path`."""
-    partial = path.with_name(f"{path.name}.npudoctor-partial")
+    partial = partial_of(path)
     try:
         yield partial
         rename(partial, path)
     except OSError as error:
-        if error.filename in (None, str(partial)):
+        if error.errno and error.filename in (None, str(partial)):
             error.filename = str(path)
         raise
     finally:

@@ -36,6 +36,16 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
+def as_unicode(text: str) -> str:
+    """A file's name may hold bytes that are no UTF-8. Python keeps them as surrogates, which nothing can store."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def is_unicode(path: Path) -> bool:
+    """The runtimes can open no other path."""
+    return as_unicode(str(path)) == str(path)
+
+
 def quoted_few(names: Sequence[str], most: int = 4) -> str:
     """Quotes the first few names, and counts the rest."""
     more = f" and {len(names) - most} more" if len(names) > most else ""

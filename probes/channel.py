@@ -17,8 +17,8 @@ class Unavailable(Exception):
 
 
 def send(**event: object) -> None:
-    with Path(os.environ["NPUDOCTOR_EVENTS"]).open("a", encoding="utf-8") as events:
-        events.write(json.dumps(event, default=str) + "\n")
+    with Path(os.environ["NPUDOCTOR_EVENTS"]).open("a", encoding="utf-8", errors="replace") as events:
+        events.write(json.dumps(event, default=str, ensure_ascii=False) + "\n")  # an error may quote any path
 
 
 def _end_output() -> None:

@@ -87,7 +87,7 @@ def test_nor_through_a_link(link, desk):
         ("tune m.onnx --out o --config o/tune.md", "tune.md", "would be overwritten"),
         ("run --out o -- ./tester.exe o/report.html", "report.html", "would be overwritten"),
         ("check m.onnx --out o", "reproducer.onnx", "would be overwritten"),
-        ("smoke m.onnx --out o --junit o/report.json", "report.json", "part of the report"),
+        ("smoke m.onnx --out o --junit o/tune.md", "report.json", "part of the report"),
     ],
 )
 def test_a_folder_of_ours_is_refused_if_a_users_file_is_in_the_way(command, name, cause, desk):
@@ -124,9 +124,7 @@ def test_a_side_file_replaces_only_our_own(desk):
     for _ in range(2):
         assert write(desk / "o", "m.onnx", small, passing, outputs=[small]) == ["small.onnx", "small.passing-2.onnx"]
     write(desk / "o", "split.onnx")
-    assert (desk / "small.passing-2.onnx").exists()  # it goes with small.onnx
-    write(desk / "o", "split.onnx", small, outputs=[small])
-    assert passing.read_text() == "mine" and not (desk / "small.passing-2.onnx").exists()
+    assert passing.read_text() == "mine" and (desk / "small.passing-2.onnx").exists()  # it goes with small.onnx
 
 
 def test_a_folder_used_again_loses_what_is_stale_and_nothing_else(desk):

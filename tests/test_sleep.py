@@ -4,8 +4,11 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from toys.toy_fix import RUNS, model_file, toy_fix
 
+from npudoctor import Options
 from npudoctor.host import sleep
+from npudoctor.trials.budget import Budget
 
 
 @pytest.fixture
@@ -27,6 +30,24 @@ def test_only_a_long_gap_within_a_run_is_sleep(nap):
         assert sleep.awake_seconds() - start >= 5
     nap(100)
     assert sleep.awake_seconds() - start >= 105
+
+
+def test_a_night_asleep_costs_the_budget_nothing(nap):
+    with sleep.staying_awake():
+        budget = Budget(Options(budget=600))
+        nap(8 * 3600)
+        assert budget.seconds_left > 500
+        for _ in range(61):
+            nap(10)
+            sleep.awake_seconds()
+        assert budget.seconds_left < 0
+
+
+def test_a_command_stays_awake_while_it_works(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(sleep, "_request", lambda state: asked.append(state & 1) or 0)
+    toy_fix(model_file(RUNS, tmp_path / "m.onnx"), tmp_path / "fixed.onnx", out=tmp_path / "o")
+    assert asked == [1, 0]
 
 
 @pytest.mark.parametrize(("on_battery", "state"), [(False, 0x80000001), (True, 0x80000003)])

@@ -39,8 +39,11 @@ def matrix(
         raise click.UsageError("--target needs a model to test.")
     from npudoctor.cli.display import Display
     from npudoctor.jobs import matrix as job
+    from npudoctor.jobs.output_files import guard_junit
     from npudoctor.report.junit import write_for_ci
 
+    if junit:
+        guard_junit(junit)
     given, options, summary = o.typed_settings(values), o.run_options(values), os.environ.get("GITHUB_STEP_SUMMARY")
     folder, outputs = out or default_folder("matrix"), [Path(file) for file in (junit, summary) if file]
     with Display() as display:

@@ -26,9 +26,12 @@ def smoke(
     """
     from npudoctor.cli.display import Display
     from npudoctor.jobs import smoke as job
+    from npudoctor.jobs.output_files import guard_junit
     from npudoctor.report.junit import write_for_ci
     from npudoctor.report.report import read_report
 
+    if junit:
+        guard_junit(junit)
     earlier, folder = read_report(baseline) if baseline else None, out or default_folder("smoke")
     given, options, summary = o.given_settings(values), o.run_options(values), os.environ.get("GITHUB_STEP_SUMMARY")
     read, outputs = [baseline] if baseline else [], [Path(file) for file in (junit, summary) if file]

@@ -15,7 +15,7 @@ from npudoctor.core.setups import Setup, Variant
 from npudoctor.core.target import Target
 from npudoctor.graph.store import GraphFile, Store
 from npudoctor.numerics.domain import Domain
-from npudoctor.text import model_stem
+from npudoctor.text import as_unicode, model_stem
 
 MAX_EXPANSION = 50  # real weights hardly compress; this much is a bomb, or a false size
 _FREE_BYTES = 2**26
@@ -46,7 +46,7 @@ class Model(ABC):
     is_authored = False  # someone else made its graph, which may thus be invalid
 
     def __init__(self, name: str, files: Sequence[Path]) -> None:
-        self.name = name
+        self.name = as_unicode(name)
         self.files = files  # none for a built-in model
 
     @cached_property

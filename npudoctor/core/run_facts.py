@@ -292,6 +292,13 @@ class FileWritten(Fact):
     is_unchanged: bool = False
 
 
+class MovedAside(Fact):
+    """These files had the names that this run was given."""
+
+    names: Sequence[str]
+    folder: Path
+
+
 class NothingWritten(Fact):
     path: Path
 

@@ -11,9 +11,11 @@ from pathlib import Path
 import msgspec
 
 from npudoctor.errors import InputError
+from npudoctor.files import write_whole
 
 LIST = ".npudoctor-files.json"
 _SAMPLED_BYTES = 2**20
+_UNDER_WAY = "under way"  # in place of a stamp, so that a file is still ours if we are killed just after writing it
 
 
 class _Written(msgspec.Struct):
@@ -38,7 +40,10 @@ def is_same(one: Path, other: Path) -> bool:
 
 
 class RunFiles:
-    """Keeps a list, in the output folder, of what was written. Only that is ever replaced or deleted."""
+    """Keeps a list, in the output folder, of what was written. Only that is ever replaced or deleted.
+
+    What goes with a file that the user named is listed beside that file, as the next run may have another folder.
+    """
 
     def __init__(self, out: Path) -> None:
         self._named: list[Path] = []
@@ -46,16 +51,16 @@ class RunFiles:
         self.out, self._models = out, ""
         self._lock = threading.RLock()
         self._fresh: set[str] = set()
-        try:
-            self._written = msgspec.json.decode((out / LIST).read_bytes(), type=dict[str, _Written])
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-            self._written = {}
+        self._written = _read(out / LIST)
 
     def declare(self, inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> None:
         """Adds to the run's inputs, and to the outputs that the user named. Raises InputError if a file is both."""
         self._inputs += inputs
         self._named += outputs
         refuse_inputs(self._named, self._inputs)
+        for named in outputs:
+            listed = _read(_list_beside(named)).items()
+            self._written |= {self._key(named.parent / Path(name).name): entry for name, entry in listed}
 
     def relative(self, path: Path) -> str:
         """Returns a path as the report gives it. Windows has no relative path to another drive."""
@@ -73,7 +78,22 @@ class RunFiles:
         if not os.path.lexists(path):
             return True
         entry = self._written.get(self._key(path))
-        return entry is not None and entry.stamp == _stamp(path) and not self.is_input(path)
+        return bool(
+            entry and (stamp := _stamp(path)) and entry.stamp in (stamp, _UNDER_WAY) and not self.is_input(path)
+        )
+
+    def side_files(self, named: Path) -> list[Path]:
+        """Returns the files of ours that go with one that the user named."""
+        paths = (named.parent / Path(key).name for key, entry in self._written.items() if self._is_beside(key, named))
+        return [path for path in paths if path.exists() and self.may_replace(path)]
+
+    def own_folder(self, folder: Path) -> "RunFiles | None":
+        """Returns the files of another folder, if that is not there or holds only what we may replace."""
+        if os.path.lexists(folder) and not folder.is_dir():
+            return None
+        other = RunFiles(folder)
+        other.declare(self._inputs)
+        return other if all(map(other.may_replace, folder.glob("[!.]*"))) else None
 
     @contextmanager
     def writing(self, wanted: Path, companion: Callable[[Path], Path] | None = None) -> Iterator[Path]:
@@ -86,24 +106,45 @@ class RunFiles:
             return [path, companion(path)] if companion else [path]
 
         if self.is_named(wanted):
-            self._remove(lambda path, entry: path.parent == wanted.parent.resolve() and entry.goes_with == wanted.name)
             yield wanted
+            self._fresh.add(self._key(wanted))
             return
         numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
         with self._lock:
             path = next(path for path in itertools.chain([wanted], numbered) if self._are_free(group(path)))
+            self._written |= {self._key(p): _Written(_UNDER_WAY, self._models, self._goes_with(p)) for p in group(path)}
+            self._save()
         try:
             yield path
         finally:
             self.note(group(path))
 
+    @contextmanager
+    def replacing(self, named: Path | None) -> Iterator[None]:
+        """What is written inside takes the place of all that this run wrote for `named`. On an error, none stays."""
+        if not named:
+            yield
+            return
+        before, self._fresh = self._fresh, set()
+        try:
+            yield
+        except BaseException:
+            if self._fresh:  # the files name each other, so half of a new set spoils the old one
+                self._withdraw(before | self._fresh, named)
+            raise
+        else:
+            self._withdraw(before - self._fresh, named)
+        finally:
+            self._fresh |= before
+
     def note(self, paths: Iterable[Path]) -> None:
-        """Puts files that this run wrote on the list."""
+        """Puts files that this run wrote on the list, and takes off those that are not there."""
         with self._lock:
             for path in paths:
+                self._written.pop(key := self._key(path), None)
                 if stamp := _stamp(path):
-                    self._written[self._key(path)] = _Written(stamp, self._models, self._goes_with(path))
-                    self._fresh.add(self._key(path))
+                    self._written[key] = _Written(stamp, self._models, self._goes_with(path))
+                    self._fresh.add(key)
             self._save()
 
     def remove_stale(self, models: str, is_of_one_run: Callable[[Path], bool]) -> None:
@@ -126,6 +167,15 @@ class RunFiles:
                     del self._written[key]
             self._save()
 
+    def _withdraw(self, keys: set[str], named: Path) -> None:
+        paths = [path for path in self.side_files(named) if self._key(path) in keys]
+        for path in [*paths, named] if self._key(named) in keys else paths:
+            path.unlink(missing_ok=True)
+        self.note(paths)
+
+    def _is_beside(self, key: str, named: Path) -> bool:
+        return self._written[key].goes_with == named.name and key == self._key(named.parent / Path(key).name)
+
     def _are_free(self, paths: Iterable[Path]) -> bool:
         return all(self.may_replace(path) and not self.is_named(path) for path in paths)
 
@@ -139,9 +189,25 @@ class RunFiles:
         return (full.relative_to(folder) if full.is_relative_to(folder) else full).as_posix()
 
     def _save(self) -> None:
-        unfinished = self.out / f"{LIST}.new"
-        unfinished.write_bytes(msgspec.json.encode(self._written))
-        unfinished.replace(self.out / LIST)
+        own = dict(self._written)
+        for named in self._named:
+            beside = {Path(key).name: own.pop(key) for key in list(own) if self._is_beside(key, named)}
+            if beside:
+                write_whole(_list_beside(named), msgspec.json.encode(beside))
+            elif _list_beside(named).exists():
+                _list_beside(named).unlink()
+        write_whole(self.out / LIST, msgspec.json.encode(own))
+
+
+def _list_beside(named: Path) -> Path:
+    return named.with_name(f".{named.name}{LIST}")
+
+
+def _read(path: Path) -> dict[str, _Written]:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, _Written])
+    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError, UnicodeDecodeError):
+        return {}
 
 
 def _stamp(path: Path) -> str | None:

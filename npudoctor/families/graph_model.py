@@ -14,7 +14,7 @@ from npudoctor.graph.formats import format_of
 from npudoctor.graph.queries import Dim, copy_of, opset, set_input_shapes
 from npudoctor.graph.sizes import has_open_batch, requested_shapes
 from npudoctor.graph.store import GraphFile, Store
-from npudoctor.text import count
+from npudoctor.text import count, is_unicode
 
 
 class GraphModel(Model):
@@ -37,7 +37,7 @@ class GraphModel(Model):
         return model
 
     def graph(self, variant: Variant, store: Store) -> GraphFile:
-        if self._changed_shapes(variant) or not self.usable_as_is:
+        if self._changed_shapes(variant) or not (self.usable_as_is and is_unicode(self.files[0].absolute())):
             return super().graph(variant, store)
         key = hashlib.sha256(f"{self.sha256}{self._weight_digests}".encode()).hexdigest()[:32]
         return store.adopt(self.files[0], key, self.source)

@@ -22,8 +22,8 @@ def write_onnx(outline: Outline, path: Path, beside: Path, advance: Advance) -> 
     """Writes one ordinary file or, past protobuf's 2 GB, the weights in the file `beside` it."""
     proto, weights = outline.proto(), outline.large_weights
     if sum(tensor.nbytes for tensor in weights.values()) + proto.ByteSize() > PROTOBUF_LIMIT:
-        _write_beside(proto, weights, beside, advance)
-        write_parts(path, [proto.SerializeToString()], advance)
+        parts = _pointing_beside(proto, weights, beside.name)
+        write_pair(path, proto.SerializeToString(), beside, parts, advance)
     else:
         write_parts(path, _inline(proto, weights), advance)
 
@@ -33,6 +33,18 @@ def write_parts(path: Path, parts: Iterable[Part], advance: Advance) -> None:
     with whole(path) as partial, partial.open("wb") as file:
         for part in parts:
             advance(file.write(part if isinstance(part, bytes) else bytes_of(part)))
+
+
+def write_pair(path: Path, graph: bytes, beside: Path, weights: Iterable[Part], advance: Advance) -> None:
+    """The graph gets its name last. Should we be killed before, its partial file shows whose the weights are."""
+    try:
+        with whole(path) as partial:
+            advance(partial.write_bytes(graph))
+            write_parts(beside, weights, advance)
+    except BaseException:
+        if not path.exists():
+            beside.unlink(missing_ok=True)
+        raise
 
 
 def point_at(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
@@ -81,17 +93,15 @@ def _length(parts: Sequence[Part]) -> int:
     return sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
 
 
-def _write_beside(
-    proto: onnx.ModelProto, weights: Mapping[str, ir.TensorProtocol], path: Path, advance: Advance
-) -> None:
+def _pointing_beside(proto: onnx.ModelProto, weights: Mapping[str, ir.TensorProtocol], name: str) -> list[Part]:
     parts: list[Part] = []
     offset = 0
     for tensor in proto.graph.initializer:
         if (weight := weights.get(tensor.name)) is not None:
-            point_at(tensor, path.name, offset, weight.nbytes)
+            point_at(tensor, name, offset, weight.nbytes)
             parts += [weight, padding(weight.nbytes)]
             offset += weight.nbytes + len(padding(weight.nbytes))
-    write_parts(path, parts, advance)
+    return parts
 
 
 def _inline(proto: onnx.ModelProto, weights: Mapping[str, ir.TensorProtocol]) -> list[Part]:

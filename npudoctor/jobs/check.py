@@ -30,6 +30,7 @@ from npudoctor.core.setups import Setup
 from npudoctor.core.strategy import Goal
 from npudoctor.defaults import DEFAULT_MODEL
 from npudoctor.errors import UnavailableError
+from npudoctor.files import write_whole
 from npudoctor.graph.formats import ONNX
 from npudoctor.jobs.output_files import files_of
 from npudoctor.jobs.session import Session, Show, run_session
@@ -46,7 +47,7 @@ from npudoctor.search.verifier import is_beyond_luck
 from npudoctor.serving.obstacles import Unservable
 from npudoctor.settings import Request, Settings, setup_of, validated
 from npudoctor.strategies.releases import releases_around
-from npudoctor.text import default_folder
+from npudoctor.text import as_unicode, default_folder
 
 Inputs = str | Path | Sequence[str | Path] | None  # files and folders of feeds
 _RECENT_RELEASES = 6
@@ -210,8 +211,9 @@ def _copy_config(session: Session, case: Case, request: Request) -> None:
         and request.configs
         and (data := Audience.of(case.model).config_with(lines, original := request.configs[-1]))
     ):
-        with session.files.writing(session.files.out / f"{original.stem}.npudoctor{original.suffix}") as path:
-            path.write_bytes(data)
+        name = as_unicode(f"{original.stem}.npudoctor{original.suffix}")
+        with session.files.writing(session.files.out / name) as path:
+            write_whole(path, data)
         case.evidence.add(ConfigCopied(lines, session.files.relative(path)))
 
 

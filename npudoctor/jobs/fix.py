@@ -8,7 +8,7 @@ from npudoctor.core.options import Options
 from npudoctor.core.run_facts import Baseline, FileWritten, InputsRefused, NothingWritten
 from npudoctor.core.strategy import Goal
 from npudoctor.jobs.check import Inputs, as_request, input_paths, open_case, take_baseline
-from npudoctor.jobs.output_files import files_of, guard_output
+from npudoctor.jobs.output_files import files_of, guard_chain, guard_output
 from npudoctor.jobs.session import Session, Show, run_session
 from npudoctor.progress import Progress
 from npudoctor.report.report import Report
@@ -41,8 +41,9 @@ def fix(
     guard_output(path, given)
 
     def job(session: Session) -> None:
+        guard_chain(path, session.files)
         case, setup = open_case(session, model, request, inputs)
-        guard_output(path, case.model.files, case.graph(setup.variant).format.suffix)
+        session.take_over(path, case, setup)
         baseline = take_baseline(case, setup, will_diagnose=True)
         if baseline.trial.passed:
             _hand_over(session, case, baseline, path)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -22,6 +21,7 @@ from npudoctor.core.toolchain import Inspector
 from npudoctor.errors import InputError, UnavailableError
 from npudoctor.families.loading import load_model
 from npudoctor.host.machine import machine_checks
+from npudoctor.host.sleep import awake_seconds, staying_awake
 from npudoctor.jobs import environment
 from npudoctor.jobs.check import open_case, take_baseline
 from npudoctor.jobs.matrix_cells import cells_of, read_cells
@@ -73,21 +73,21 @@ def matrix(
     if len(earlier) + len(pairings) > MOST_CELLS:
         raise InputError(f"A matrix has at most {MOST_CELLS:,} cells. Give fewer models, targets or reports.")
     inputs = [*merged, *(file for model in models.values() for file in model.files)]
-    with locked(out):
+    with locked(out), staying_awake():
         files = RunFiles(out)
         files.declare(inputs, outputs)
         folder.claim_for_matrix(out, files)
-        cells, deadline = list[Cell](), time.monotonic() + options.budget
+        cells, deadline = list[Cell](), awake_seconds() + options.budget
         try:
             for number, pairing in enumerate(pairings, 1):
                 progress.phase(f"{number} of {len(pairings)}: {pairing.model.name} on {pairing.target}")
-                left = replace(options, budget=deadline - time.monotonic())
+                left = replace(options, budget=deadline - awake_seconds())
                 share = min(1, _FAIR_SHARES / (len(pairings) - len(cells))) if diagnose else 0
                 cells.append(_test(pairing, out, inputs, left, progress, share))
                 progress.finding(cells[-1].summary)
         finally:
             not_run = [_untested(pairing, "timeout", "it was not run") for pairing in pairings[len(cells) :]]
-            report = _report([*cells, *not_run, *earlier], interrupted=bool(not_run))
+            report = _report([*cells, *not_run, *earlier], interrupted=bool(not_run)).storable()
             if show:
                 show(report)
             folder.write_matrix(out, files, report)

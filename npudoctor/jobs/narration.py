@@ -6,10 +6,11 @@ from pathlib import Path
 from npudoctor.core.evidence import Fact, Fault
 from npudoctor.core.fault_facts import LikelyCures, Shipped
 from npudoctor.core.remedies import name_of
-from npudoctor.core.run_facts import Baseline, Measured
+from npudoctor.core.run_facts import Baseline, Measured, MovedAside
 from npudoctor.progress import Progress
 from npudoctor.report import folder
 from npudoctor.report.bundle import DUMP_NOTICE
+from npudoctor.report.conclusions.command_words import moved_aside
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.statements import statements
 from npudoctor.report.conclusions.workarounds import of_shipped
@@ -37,6 +38,8 @@ def narrate(item: Fact, progress: Progress, goes_on_after_a_cure: bool) -> None:
                 f"{'Verified' if found.verified else 'Unverified'} workaround: {found.summary}",
                 is_awaited=goes_on_after_a_cure,
             )
+        case MovedAside():
+            progress.finding(moved_aside(item))
         case Measured(row) if row.trial is not None:
             progress.interim(f"{row.name}: {row.verdict}")
 

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -37,7 +38,9 @@ from npudoctor.host.events import system_events
 from npudoctor.host.facts import Hardware
 from npudoctor.host.machine import machine_checks, relevant_variables
 from npudoctor.host.processor import ask_about_processor
+from npudoctor.host.sleep import staying_awake
 from npudoctor.jobs.narration import narrate, tell_what_was_written
+from npudoctor.jobs.output_files import guard_output, move_aside
 from npudoctor.numerics.referee import Referee
 from npudoctor.progress import Progress
 from npudoctor.report import folder
@@ -101,7 +104,9 @@ class Session:
         # A larger budget or reset cap changes no trial's result.
         judging = limits.timeout, limits.idle, limits.memory_mb, limits.tolerance
         same = [__version__, self._command, models, setup.flat(), stack, judging, identity]
-        digest = hashlib.sha256(msgspec.json.encode(same)).hexdigest()  # a command may hold a secret
+        digest = hashlib.sha256(
+            json.dumps(msgspec.to_builtins(same)).encode()
+        ).hexdigest()  # a command may hold a secret
         self._journal = journal = Journal(self.files.out, digest)
         folder.remove_earlier_run(self.files.out, self.files, models, journal.resumed)
         self.lab.resume(journal)
@@ -112,6 +117,13 @@ class Session:
             self.progress.finding(f"Resuming an unfinished run: {len(journal.finished)} trials need no repeat.")
         for trial in journal.suspects.values():
             self.evidence.add(Suspect(trial, journal.stopped_by_user))
+
+    def take_over(self, path: Path, case: Case, setup: Setup) -> None:
+        """From here on, the names after -o hold this run's result or nothing."""
+        suffix = case.graph(setup.variant).format.suffix
+        guard_output(path, case.model.files, suffix)
+        if moved := move_aside(path, suffix, self.files):
+            self.evidence.add(moved)
 
     def carry_out(self, job: Callable[["Session"], None], show: Show | None) -> Report:
         """A spent budget, a device that stops, Ctrl+C and a bug of our own all end in the report so far."""
@@ -219,17 +231,19 @@ def run_session(
     """
     is_new = not out.exists()
     try:
-        with locked(out), Scratch() as scratch:
+        # The user's own program may run for ever, and has its own ways with sleep.
+        with locked(out), Scratch() as scratch, contextlib.nullcontext() if command == "run" else staying_awake():
             session = Session(command, out, scratch, options, progress)
             with contextlib.closing(session.lab):
                 session.files.declare(inputs, outputs)
                 folder.claim(out, session.files)
                 return session.carry_out(job, show)
     except OSError as error:
-        if error.errno != errno.ENOSPC:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise InputError(
-            "The disk is full. Free some space, or point --out and TEMP (TMPDIR on Linux) at another disk."
+            f"The disk is full{f', at {error.filename}' if error.filename else ''}. "
+            "Free some space, or point -o, --out and TEMP (TMPDIR on Linux) at another disk."
         ) from None
     finally:
         if is_new:

@@ -22,7 +22,7 @@ from npudoctor.search.baseline import ask_the_reference, first_trial, note_what_
 from npudoctor.search.case import Case
 from npudoctor.search.inquiry import find_reproducer
 from npudoctor.settings import Settings, changed, setup_of, validated, with_implied_fields
-from npudoctor.text import describe_changes
+from npudoctor.text import as_unicode, describe_changes
 from npudoctor.trials.order import BRIEF_TIMING
 
 LADDER = (DEFAULT_MODEL, "katago:b2c768nbt", "katago:b2c64tf", "builtin:int8-convnet")
@@ -77,7 +77,7 @@ def _entries(sources: Sequence[str], given: dict[str, Any]) -> list[SmokeCase]:
         if source.lower().endswith(".toml"):
             cases += read_cases(Path(source), given)
         else:
-            cases.append(SmokeCase(Path(source).name, source, validated(changed(Settings(), given)), {}))
+            cases.append(SmokeCase(as_unicode(Path(source).name), source, validated(changed(Settings(), given)), {}))
     names = [case.name for case in cases]
     for case in cases:  # a baseline is matched by name
         if names.count(case.name) > 1:

@@ -113,7 +113,7 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
         variables=dict(around.variables),
         events=list(around.events),
     )
-    return _without_false_timeouts(report) if cut_short else report
+    return (_without_false_timeouts(report) if cut_short else report).storable()
 
 
 def _without_false_timeouts(report: Report) -> Report:

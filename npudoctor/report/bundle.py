@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from npudoctor.core.probing import PROBES
 from npudoctor.core.records import Reproducer
 from npudoctor.errors import InputError
+from npudoctor.files import whole
 from npudoctor.numerics import comparator
 from npudoctor.report import markdown
 from npudoctor.report.findings import FaultFound
@@ -33,7 +34,7 @@ def write_bundle(path: Path, report: Report, logs: Mapping[str, str], local: Rep
     """`report` and `logs` are clean; `local` has the true paths of files. Returns what was left out, and why."""
     left_out: list[str] = []
     room = MAX_BYTES - 100_000
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+    with whole(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for group in _by_importance(path.parent, report, logs, local, with_dumps, left_out):
             size = sum(len(zlib.compress(data)) + _ENTRY_OVERHEAD for data in group.values())
             if size > room:

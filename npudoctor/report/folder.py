@@ -7,6 +7,7 @@ from pathlib import Path
 
 from npudoctor.core.run_files import LIST, RunFiles
 from npudoctor.errors import InputError
+from npudoctor.files import write_whole
 from npudoctor.report import markdown
 from npudoctor.report.bundle import write_bundle
 from npudoctor.report.page import page
@@ -51,8 +52,8 @@ def write_matrix(out: Path, files: RunFiles, report: Report) -> None:
     local, clean = without_secrets(report), Scrubber.for_this_machine().report(report)
     views = local.to_json(), page(local, {}).encode(), markdown.overview(clean).encode()
     for name, data in zip(_MATRIX_VIEWS, views, strict=True):
-        (out / name).write_bytes(data)
-        files.note([out / name])
+        with files.writing(out / name) as path:
+            write_whole(path, data)
 
 
 def _spelled(models: Models) -> str:
@@ -81,13 +82,13 @@ def write_views(out: Path, report: Report) -> list[str]:
     for dump in report.dumps:
         if dump.path and dump.path.endswith(".txt"):
             _clean(out / dump.path, secrets)
-    (out / "report.json").write_bytes(local.to_json())
-    (out / "report.html").write_text(page(local, logs), encoding="utf-8")
+    write_whole(out / "report.json", local.to_json())
+    write_whole(out / "report.html", page(local, logs).encode())
     scrubber = Scrubber.for_this_machine()
     clean, clean_logs = scrubber.report(report), {name: scrubber.text(text) for name, text in logs.items()}
-    (out / "issue.md").write_text(markdown.issue(clean), encoding="utf-8")
+    write_whole(out / "issue.md", markdown.issue(clean).encode())
     if report.command == "tune":
-        (out / "tune.md").write_text(markdown.overview(clean), encoding="utf-8")
+        write_whole(out / "tune.md", markdown.overview(clean).encode())
     if any(dump.path for dump in report.dumps):
         write_bundle(out / BUNDLE_WITHOUT_DUMPS, clean, clean_logs, report, with_dumps=False)
     return write_bundle(out / BUNDLE, clean, clean_logs, report, with_dumps=True)
@@ -97,5 +98,5 @@ def _clean(path: Path, secrets: Secrets) -> str:
     """Takes the secrets out of a text file of ours, and returns its text."""
     text = path.read_text(encoding="utf-8", errors="replace")
     if (clean := secrets.text(text)) != text:
-        path.write_text(clean, encoding="utf-8")
+        write_whole(path, clean.encode())
     return clean

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from npudoctor.files import write_whole
 from npudoctor.report import markdown, summary
 from npudoctor.report.grid import grid
 from npudoctor.report.privacy import without_secrets
@@ -15,7 +16,9 @@ def write_for_ci(report: Report, junit: Path | None, step_summary: str | None) -
     report = without_secrets(report)
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
-        junit.write_bytes(junit_xml(report))
+        # A pipe, or /dev/stdout, is written to and not replaced.
+        is_plain = not junit.is_symlink() and (junit.is_file() or not junit.exists())
+        (write_whole if is_plain else Path.write_bytes)(junit, junit_xml(report))
     if step_summary:
         with Path(step_summary).open("a", encoding="utf-8") as file:
             file.write(markdown.overview(report))

@@ -1,5 +1,6 @@
 """The one typed report that every view shows. docs/report.md describes it."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.report.findings import Cell, Experiment, Failure, FaultFound, InputsUsed, ModelFacts, Picture, Workaround
 from npudoctor.supervisor.dumps import Dump
 from npudoctor.supervisor.outcome import Verdict
-from npudoctor.text import decode, read_bytes
+from npudoctor.text import as_unicode, decode, read_bytes
 
 SCHEMA = 1
 MAX_MB = 64
@@ -80,6 +81,11 @@ class Report(Struct, kw_only=True):
         if self.objections:
             return 1
         return 0 if self.fixed else _EXIT_CODES.get(self.verdict, 1)
+
+    def storable(self) -> "Report":
+        """Returns it without the bytes of any file name that is no UTF-8."""
+        text = json.dumps(msgspec.to_builtins(self), ensure_ascii=False)
+        return self if as_unicode(text) == text else msgspec.convert(json.loads(as_unicode(text)), Report)
 
     def to_json(self) -> bytes:
         fields = msgspec.to_builtins(self)

@@ -49,7 +49,7 @@ class Shipper:
         if not (self._destination or variant.edits or resized):
             return Shipment()
         plan = self._case.plan(self._case.model.as_shipped(variant))
-        with self._lock:
+        with self._lock, self.files.replacing(self._destination):
             return self._in_parts(plan, staged) if staged else self._in_one_file(plan)
 
     @contextlib.contextmanager
@@ -72,7 +72,7 @@ class Shipper:
 
     def _in_one_file(self, plan: Plan) -> Shipment:
         case, graph = self._case, plan.parts[0].graph
-        if graph.key not in self._paths:
+        if self._destination or graph.key not in self._paths:
             kind = "repaired" if plan.rewritten else "static"
             path = self._paths[graph.key] = self._write(graph, self._destination or self._new_path(kind, graph))
             kept = {value.name for value in graph.model.graph.inputs}
@@ -119,11 +119,12 @@ class Shipper:
     def _free_stem(self, plan: Plan) -> str:
         """The files name each other, so all get a number if a file that is not ours has the name of one."""
         wanted = self._destination.stem if self._destination else self._case.model.stem
-        endings = ["_chain.py", "_chain.json", ".weights", ".original.onnx", ".static.onnx"]
+        endings = ["_chain.py", "_chain.json", ".weights", ".original.onnx"]
+        endings += [] if self._destination else [".static.onnx"]
         endings += [f".{part.name}.onnx" for part in plan.parts]
         stems = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
         free = (stem for stem in stems if all(self.files.may_replace(self._folder / (stem + end)) for end in endings))
-        return next(stem for stem in free if stem not in self._stems)
+        return next(stem for stem in free if self._destination or stem not in self._stems)  # there, the last set wins
 
     def _write(self, graph: GraphFile, wanted: Path) -> Path:
         with (

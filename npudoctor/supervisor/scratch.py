@@ -7,13 +7,16 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
 import filelock
 
+from npudoctor.errors import InputError
 from npudoctor.supervisor import janitor
+from npudoctor.text import is_unicode
 
 _PREFIX = "npudoctor-scratch-"
 _LOCK = f"lock-{os.name}"  # Wine's locks and Linux's do not see each other
@@ -23,8 +26,13 @@ _YOUNG_SECONDS, _ABANDONED_SECONDS = 10, 3600
 class Scratch:
     def __init__(self, parent: Path | None = None) -> None:
         """`parent`: where it lies, if not among the system's temporary files."""
-        _sweep(parent or Path(tempfile.gettempdir()))
-        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+        place = (parent or Path(tempfile.gettempdir())).absolute()
+        if not (parent or is_unicode(place)):
+            raise InputError(f"No runtime can open files in {place}, as its name is no UTF-8. Set TMPDIR to another.")
+        _sweep(place)
+        # On Windows, mkdtemp tries for hours in a folder that denies it, and what it makes is for its maker alone.
+        self.folder = place / f"{_PREFIX}{uuid.uuid4().hex[:10]}"
+        self.folder.mkdir(0o777 if parent else 0o700)
         self._ending = contextlib.ExitStack()
         with contextlib.suppress(OSError):  # a network drive may have no locks
             self._ending.enter_context(filelock.FileLock(self.folder / _LOCK, thread_local=False))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from npudoctor.files import whole
 from npudoctor.graph.arrays import Feed
 from npudoctor.trials.order import Order
 
@@ -40,4 +41,5 @@ class Exchange:
 
 def save_feeds(path: Path, feeds: Iterable[Feed]) -> None:
     arrays: dict[str, Any] = {f"{n}/{name}": array for n, feed in enumerate(feeds) for name, array in feed.items()}
-    np.savez(path, **arrays)
+    with whole(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from npudoctor.core.trial import Trial
+from npudoctor.files import write_whole
 from npudoctor.supervisor.redaction import MARK, secret_settings
 
 FILE = "journal.jsonl"
@@ -44,9 +45,9 @@ class Journal:
             if entry.trial:
                 (self.suspects if entry.event == "start" else self.finished)[entry.key] = entry.trial
         # Written anew, as a freeze can leave half a line.
-        unfinished = self._path.with_name(f"{FILE}.npudoctor-partial")
-        unfinished.write_bytes(b"".join(msgspec.json.encode(entry) + b"\n" for entry in entries))
-        unfinished.replace(self._path)
+        lines = [msgspec.json.encode(entry) + b"\n" for entry in entries]
+        write_whole(self._path, b"".join(lines))
+        self._first_line = lines[0]
 
     def started(self, key: str, trial: Trial, durably: bool) -> None:
         self._append(_Entry("start", key, without_secret_settings(trial)), durably)
@@ -68,11 +69,16 @@ class Journal:
         with self._lock:
             if self._closed:
                 return
-            with self._path.open("ab") as file:
-                file.write(msgspec.json.encode(entry) + b"\n")
-                if durably:
-                    file.flush()
-                    os.fsync(file.fileno())
+            try:
+                with self._path.open("ab") as file:
+                    file.write(msgspec.json.encode(entry) + b"\n")
+                    if durably:
+                        file.flush()
+                        os.fsync(file.fileno())
+            except OSError:  # a trial whose end a full disk swallowed must not look as if it froze the machine
+                self._closed = True
+                os.truncate(self._path, len(self._first_line))
+                raise
 
     def _read(self) -> list[_Entry]:
         entries = []

@@ -10,6 +10,7 @@ from npudoctor.core.options import Options
 from npudoctor.core.setups import Setup
 from npudoctor.core.trial import Trial
 from npudoctor.errors import UnavailableError
+from npudoctor.files import write_whole
 from npudoctor.progress import Progress
 from npudoctor.supervisor.child import Cancelled, Child, Command
 from npudoctor.supervisor.dumps import Dump, Dumper
@@ -122,4 +123,4 @@ def can_rerun(order: Order, trial: Trial) -> bool:
 
 def _keep(log: Path, child: Child) -> None:
     log.parent.mkdir(exist_ok=True)
-    log.write_text(child.secrets.text(child.log.text()), encoding="utf-8")
+    write_whole(log, child.secrets.text(child.log.text()).encode())

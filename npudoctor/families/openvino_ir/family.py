@@ -17,7 +17,7 @@ class OpenVinoIr(Family):
     def read(self, file: ModelFile) -> Model | None:
         path = file.path
         if not _starts_a_net(file.head):
-            if path.suffix == ".bin" and _holds_a_net(graph := path.with_suffix(".xml")):
+            if path.suffix == ".bin" and holds_a_net(graph := path.with_suffix(".xml")):
                 raise InputError(f"{path.name} holds only the weights of an OpenVINO model. Name {graph.name} instead.")
             return None
         reading = read_ir(path, parse_net(path.name, file.stream))
@@ -31,7 +31,7 @@ def _starts_a_net(head: bytes) -> bool:
     return _START.match(head.replace(b"\0", b"")) is not None  # without its zeros, UTF-16 reads as ASCII
 
 
-def _holds_a_net(path: Path) -> bool:
+def holds_a_net(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:

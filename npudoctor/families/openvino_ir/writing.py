@@ -12,7 +12,7 @@ import onnx_ir as ir
 from npudoctor.families.openvino_ir import vocabulary as words
 from npudoctor.graph.parts import weight
 from npudoctor.graph.queries import dims
-from npudoctor.graph.streaming import Advance, Part, write_parts
+from npudoctor.graph.streaming import Advance, Part, write_pair
 from npudoctor.graph.tensors import identity, padding
 
 # The ONNX operators with which a run records shapes: each one's type, operator set and data here.
@@ -40,8 +40,8 @@ def write_ir(model: ir.Model, original: Original, path: Path, advance: Advance) 
     writer = _Writer(model.graph, original)
     net = writer.net()
     indent(net, "\t")
-    write_parts(path.with_suffix(".bin"), writer.weights, advance)
-    write_parts(path, [tostring(net, "utf-8", xml_declaration=True), b"\n"], advance)
+    graph = tostring(net, "utf-8", xml_declaration=True) + b"\n"
+    write_pair(path, graph, path.with_suffix(".bin"), writer.weights, advance)
 
 
 class _Writer:

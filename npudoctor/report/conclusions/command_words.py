@@ -11,6 +11,7 @@ from npudoctor.core.run_facts import (
     Fastest,
     FileWritten,
     Measured,
+    MovedAside,
     NotDiagnosed,
     NothingWritten,
     OutOfBudget,
@@ -25,7 +26,11 @@ from npudoctor.core.run_facts import (
 from npudoctor.report.conclusions.sections import Statements
 from npudoctor.report.conclusions.verdict import not_compared
 from npudoctor.supervisor.conversation import about_children
-from npudoctor.text import count, describe_changes, shell_words
+from npudoctor.text import count, describe_changes, quoted_few, shell_words
+
+
+def moved_aside(fact: MovedAside) -> str:
+    return f"What was there before this run is now in {fact.folder}: {quoted_few(fact.names, 6)}."
 
 
 def about_command(fact: Fact) -> Statements:
@@ -47,6 +52,8 @@ def about_command(fact: Fact) -> Statements:
             yield "next_steps", "Run it again without --no-diagnose, to look for the cause and a workaround."
         case FileWritten(path, is_unchanged=True):
             yield "advice", f"It runs unchanged. {path} is the model as it was tested."
+        case MovedAside():
+            yield "notes", moved_aside(fact)
         case NothingWritten(wanted):
             yield "next_steps", f"{wanted} was not written. `npudoctor check` also tries settings and other releases."
         case SizedFileWritten(path):
