@@ -9,6 +9,7 @@ from npudoctor.core.toolchain import Narrator
 from npudoctor.core.trial import Trial
 from npudoctor.explain.catalogs import read_catalogs
 from npudoctor.explain.matching import Match, recognise
+from npudoctor.graph.sizes import open_dimensions
 
 # No setting of a compiler changes what a graph's shapes, types and operators are.
 _ABOUT_THE_GRAPH = ("dynamic-shapes", "unsupported-operator", "unsupported-type", "invalid-model", "model-too-new")
@@ -23,7 +24,10 @@ def known_error(fault: Fault) -> Match | None:
 
 def is_about_the_graph(fault: Fault, model: ir.Model) -> bool:
     """Says whether the error says what it does not take. Mere wording counts only if it also names a node."""
-    known = known_error(fault)
+    known, target = known_error(fault), fault.setup.target
+    says_dynamic = fault.trial.verdict == "error" and re.search(r"\bdynamic\b", fault.trial.reason, re.IGNORECASE)
+    if says_dynamic and target.toolchain.needs_static_shapes(target) and open_dimensions(model):
+        return True
     return bool(known and known.kind in _ABOUT_THE_GRAPH and (not known.is_guess or named_nodes(fault.trial, model)))
 
 

@@ -49,7 +49,7 @@ def verify(steps: Sequence[Step], shipper: Shipper, cancel: threading.Event) -> 
         case.evidence.add(tried)
         return tried
     with shipper.staging(setup) as staged:
-        tried = _tested_further(tried, steps, orders, sum(trial.seconds for trial in trials), staged)
+        tried = _tested_further(tried, steps, orders, [trial.seconds for trial in trials], staged)
         case.evidence.add(tried)
         if tried.trial is trials[0]:
             _ship(case, tried, setup, shipper, staged)
@@ -63,7 +63,7 @@ def is_beyond_luck(inquiry: Inquiry, setup: Setup, purpose: str) -> bool:
 
 
 def _tested_further(
-    tried: Tried, steps: Sequence[Step], orders: Sequence[Order], seconds: float, staged: Staged | None
+    tried: Tried, steps: Sequence[Step], orders: Sequence[Order], times: Sequence[float], staged: Staged | None
 ) -> Tried:
     case, setup = steps[-1].screener.inquiry.case, orders[0].setup
     if any(step.screener.inquiry.control().passes_needed is None for step in steps):
@@ -79,16 +79,28 @@ def _tested_further(
         tried = replace(tried, doubt=Doubt.SIZES_NOT_SERVED)
     if tried.doubt is Doubt.CHANGES_OUTPUTS:
         return tried
-    for screener, remedies in steps:
-        # A slow model's small graph stands in for it, where that was seen to pass.
-        small = screener.passed(remedies) if seconds > CHEAP_SECONDS else None
-        again = [replace(order, purpose=f"Again: {name_of(remedies)}") for order in ([small] if small else orders)]
-        if relapse := _first_failure(case, again, screener.inquiry.control().passes_needed or 1):
-            part, trial = relapse
-            if screener.inquiry.oracle.matches(trial):
-                screener.inquiry.note_wavering()
-            return Tried(tried.fault, tried.remedies, trial, on_cut=bool(small), part=part)
-    return tried
+    relapses = (_relapse(tried, step, orders, times) for step in steps)
+    return next(filter(None, relapses), tried)
+
+
+def _relapse(tried: Tried, step: Step, orders: Sequence[Order], times: Sequence[float]) -> Tried | None:
+    """Repeats the plan as often as this step's fault calls for, and returns the failure if there is one."""
+    inquiry, parts = step.screener.inquiry, list(range(len(orders)))
+    control, chain = inquiry.control(), inquiry.case.plan(orders[0].setup.variant).chain
+    passes = control.passes_needed or 1
+    # A slow model's small graph stands in for it, where that was seen to pass.
+    small = step.screener.passed(step.remedies) if sum(times) > CHEAP_SECONDS else None
+    if chain and chain.share is None and not (small or control.is_flaky):
+        # Each compiled size is the whole model, and so counts as one pass. The quickest makes up the rest.
+        passes, parts = passes - (len(orders) - 1), [min(parts, key=times.__getitem__)]
+    chosen = [small] if small else [orders[part] for part in parts]
+    again = [replace(order, purpose=f"Again: {name_of(step.remedies)}") for order in chosen]
+    if not (failure := _first_failure(inquiry.case, again, passes)):
+        return None
+    index, trial = failure
+    if inquiry.oracle.matches(trial):
+        inquiry.note_wavering()
+    return Tried(tried.fault, tried.remedies, trial, on_cut=bool(small), part=parts[index])
 
 
 def _first_failure(case: Case, orders: Sequence[Order], passes: int) -> tuple[int, Trial] | None:

@@ -15,7 +15,7 @@ import pytest
 from serving_support import decoder, encoder, generate, noise, proto_of, tokens
 from toys.toy_target import Chip, nodes_of, searched
 
-from npudoctor.core.fault_facts import Cure, Doubt, Shipped, Tried
+from npudoctor.core.fault_facts import Control, Cure, Doubt, Shipped, Tried
 from npudoctor.errors import InputError
 from npudoctor.graph.spans import Span
 from npudoctor.report.conclusions.statements import statements
@@ -175,6 +175,17 @@ def test_files_that_give_other_outputs_are_not_handed_out_even_if_the_planner_wa
     evidence = searched(encoder(has_mask=False), static_chip(), tmp_path, fix=True, strategies=STRATEGIES[:1])
     assert [tried.doubt for tried in evidence.of(Tried)] == [Doubt.CHANGES_OUTPUTS]
     assert not list(tmp_path.glob("fixed*"))
+
+
+@pytest.mark.parametrize(("complaint", "is_believed"), [("a dynamic bound", True), ("no reason", False)])
+def test_no_size_is_compiled_again_without_need(tmp_path, complaint, is_believed):
+    compiled = []
+    chip = Chip(
+        lambda model, options: compiled.append(length_of(model)) if length_of(model) else complaint, static=True
+    )
+    _, evidence = fixed(encoder(), tmp_path, chip)
+    assert (len(compiled), set(compiled)) == (max(2, evidence.last(Control).passes_needed), {32, 128})
+    assert (len(compiled) == 2) == is_believed
 
 
 def length_of(model):
