@@ -71,6 +71,7 @@ class Isolated(AboutFault):
     unrelated: Trial | None = None  # of a one-node graph that is not from the model
     is_invalid: bool = False  # ONNX's checker refuses these nodes
     misread: tuple[str, Sequence[int], Sequence[int]] | None = None  # an output, its shape as read, and its right one
+    inner: Sequence[tuple[str, str]] = ()  # the nodes that are left in their bodies
 
     @property
     def anything_fails(self) -> bool:
@@ -132,6 +133,8 @@ class Limit(AboutFault):
 
 
 class OptimizersFound(AboutFault):
+    """The cut passes without these. With none named, it takes the whole optimizer to be off."""
+
     passes: Sequence[str]
 
 

@@ -68,7 +68,9 @@ def describe_cut(oracle: Oracle, fault: Fault, cut: GraphFile, model_nodes: int)
     complaints = {found.node for found in case.evidence.of(Invalid)}
     is_invalid = any(node.name and node.name in complaints for node in nodes) and bool(why_invalid(cut))
     named = [(label(node), node.op_type) for node in nodes]
-    return Isolated(fault, named, model_nodes, arguments, unrelated, is_invalid, _misread(oracle, cut))
+    held = (node for node in model.graph.all_nodes() if node.graph is not model.graph)
+    inner = [(label(node), node.op_type) for node in held if node.op_type not in ("Identity", "Constant")]
+    return Isolated(fault, named, model_nodes, arguments, unrelated, is_invalid, _misread(oracle, cut), inner)
 
 
 def _misread(oracle: Oracle, cut: GraphFile) -> tuple[str, Sequence[int], Sequence[int]] | None:

@@ -1,7 +1,7 @@
 """The ways to remove a fault, in the order in which they are asked. A new one is a file here, and a line below."""
 
 from npudoctor.core.strategy import Strategy, Turn
-from npudoctor.strategies import options, placement, releases, rewrites, shapes, split
+from npudoctor.strategies import options, placement, releases, rewrites, shapes, sharpening, split
 
 _SPLITTING = "Splitting the model between the target and the CPU"
 
@@ -11,6 +11,7 @@ STRATEGIES = [
     Strategy(placement.onto_target, Turn.OBVIOUS, "Rewriting the operators that the provider declines"),
     Strategy(split.where_data_decides, Turn.OBVIOUS, _SPLITTING),
     Strategy(split.where_too_slow, Turn.OBVIOUS),
+    Strategy(sharpening.optimizer_at_fault, Turn.AIMED),
     Strategy(rewrites.respell, Turn.AIMED),
     Strategy(options.likeliest, Turn.AIMED),
     Strategy(options.the_rest, Turn.AIMED),

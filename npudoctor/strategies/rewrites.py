@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from npudoctor.core.fault_facts import Tried
+from npudoctor.core.fault_facts import OptimizersFound, Tried
 from npudoctor.core.remedies import Remedies, Rewriting, applied
 from npudoctor.core.strategy import Situation, Steps, ask, narrow, passes, prove, screen
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import label, operators
 from npudoctor.graph.rewrites import candidates
+from npudoctor.graph.rewrites.barriers import is_barrier
 from npudoctor.graph.store import GraphFile
 
 _MOST_NODES = 60
@@ -46,10 +47,12 @@ class _Search:
         self, cut: GraphFile, before: Remedies = (), base: GraphFile | None = None, most: int | None = None
     ) -> Steps[bool]:
         """Tries the rewrites that fit `cut`, each after those `before`. Each is screened only when it is wanted."""
-        now = self._now
+        now, rewrites = self._now, candidates(cut.model)[:most]
+        if now.evidence.about(now.fault, OptimizersFound):
+            rewrites.sort(key=is_barrier, reverse=True)
         fitting = (
             Rewriting(rewrite, cut)
-            for rewrite in candidates(cut.model)[:most]
+            for rewrite in rewrites
             if (rewrite.exact or not now.is_split) and Rewriting(rewrite).on(cut, now.workshop)[1]
         )
         while batch := list(itertools.islice(fitting, now.width)):

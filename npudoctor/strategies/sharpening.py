@@ -6,6 +6,7 @@ from npudoctor.core.fault_facts import Limit, OptimizersFound
 from npudoctor.core.remedies import Remedy, SetBatch, SetOption, SetStack
 from npudoctor.core.strategy import Situation, Steps, ask
 from npudoctor.core.toolchain import Adviser, Optimizer
+from npudoctor.core.trial import DECLINED
 
 LARGEST_STACK_MB = 256
 _STACKS_MB = (2, 4, 8, 16, 32, 64, 128, LARGEST_STACK_MB)
@@ -25,6 +26,15 @@ def sharpened(now: Situation, remedy: Remedy) -> Steps[Remedy | None]:
     if optimizer and remedy == optimizer.off:
         return (yield from _fewest_optimizers(now, optimizer))
     return None
+
+
+def optimizer_at_fault(now: Situation) -> Steps[None]:
+    """A file needs no setting, so none is tried for it. But whom to blame, and what to rewrite, depends on this one."""
+    optimizer = Adviser.of(now.target).optimizer(now.target)
+    if now.goal.is_thorough or not (optimizer and now.cut) or now.fault.trial.kind == DECLINED:
+        return
+    if (yield from ask((optimizer.off,))).result == "passes" and not (yield from _fewest_optimizers(now, optimizer)):
+        yield OptimizersFound(now.fault, ())
 
 
 def _fewest_optimizers(now: Situation, optimizer: Optimizer) -> Steps[Remedy | None]:

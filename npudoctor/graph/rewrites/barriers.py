@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from npudoctor.graph.queries import FLOAT_TYPES
 from npudoctor.graph.rewrites.formulas import Term
-from npudoctor.graph.rewrites.rewrite import NodeRewrite
+from npudoctor.graph.rewrites.rewrite import NodeRewrite, Rewrite
 from npudoctor.graph.rewrites.site import Site, given, maker, require
 
 _TYPES = (*FLOAT_TYPES, ir.DataType.INT32, ir.DataType.INT64)
@@ -35,6 +35,10 @@ def barriers_before(node: ir.Node) -> list[NodeRewrite]:
         for before in makers
         if before != "Constant" and not node.domain
     ]
+
+
+def is_barrier(rewrite: Rewrite) -> bool:
+    return isinstance(rewrite, NodeRewrite) and isinstance(rewrite.spell, _After)
 
 
 def _is_made_by(value: ir.Value, op_type: str) -> bool:

@@ -65,8 +65,9 @@ def _a_part_of_the_toolchain(fault: Fault, evidence: Evidence, isolated: Isolate
         return f"{Narrator.of(target).reader(target)}: it fails before any device is involved"
     if isolated and isolated.misread:
         return f"{Narrator.of(target).reader(target)}: the shape is wrong before any device is involved"
-    if (optimizer := Adviser.of(target).optimizer(target)) and optimizer.off in helped:
-        passes = [name for found in evidence.about(fault, OptimizersFound) for name in found.passes]
+    optimizer, switched_off = Adviser.of(target).optimizer(target), evidence.about(fault, OptimizersFound)
+    if optimizer and (switched_off or optimizer.off in helped):
+        passes = [name for found in switched_off for name in found.passes]
         return (
             f"{optimizer.title}, in {' and '.join(passes)}" if passes else f"{optimizer.title}: it passes unoptimized"
         )

@@ -88,6 +88,9 @@ def _isolated(item: Isolated) -> Statements:
         yield "causes", "No small part of the graph is too slow by itself, so the time is spread over it."
     else:
         yield "places", f"The time goes to {place_of(item)}."
+    if item.inner:
+        named = ", ".join(f"{operator} at {name!r}" for name, operator in item.inner[:_MOST_NAMED])
+        yield "causes", f"Inside, it comes down to {named}{', ...' if len(item.inner) > _MOST_NAMED else '.'}"
     if item.misread:
         name, read, right = item.misread
         shapes = f"{spell_shape(read)}, where the reference gives {spell_shape(right)}"
@@ -108,7 +111,8 @@ def _limit(item: Limit) -> Statements:
 
 @about_fault.register
 def _optimizers(item: OptimizersFound) -> Statements:
-    yield "causes", f"It passes once the optimizer's {' and '.join(item.passes)} is switched off."
+    part = f"'s {' and '.join(item.passes)}" if item.passes else ""
+    yield "causes", f"It passes once the optimizer{part} is switched off."
 
 
 @about_fault.register

@@ -33,7 +33,7 @@ def distinct_faults(evidence: Evidence) -> list[list[Fault]]:
 
 def fault_found(group: list[Fault], evidence: Evidence) -> FaultFound:
     first, saved = group[0], reproducer_of(group[0], evidence)
-    operators = [operator for found in evidence.about(first, Isolated) for _, operator in found.nodes]
+    operators = [name for found in evidence.about(first, Isolated) for _, name in (*found.nodes, *found.inner)]
     return FaultFound(
         kind=first.trial.kind,
         summary=in_words(first.trial),
