@@ -92,7 +92,10 @@ def holds_for_other_values(original, fixed, feed):
     """Each input is changed in turn. One for which no other valid value is found must at least still be read."""
     was_read, is_read = (inputs_read(m.graph, [value.name for value in m.graph.output]) for m in (original, fixed))
     for name, x in feed.items():
-        other = {**feed, name: np.asarray(x * x.dtype.type(0.75) if x.dtype.kind == "f" else np.roll(x, 1))}
+        changed = x * x.dtype.type(0.75) if x.dtype.kind == "f" else np.roll(x, 1)
+        if x.dtype.kind == "i" and x.size == 1 and name not in is_read:  # such as the axis of a vector
+            changed = -1 - x
+        other = {**feed, name: np.asarray(changed)}
         expected = None if np.array_equal(x, other[name], equal_nan=True) else by_reference(original, other)
         if expected is None:
             if name in was_read - is_read and x.size:

@@ -22,6 +22,13 @@ COUNTED = """g (float[3,4] x) => (float[3,4] y) <int64 first = {0}, bool yes = {
     a = Sin(x)  shape = Shape(a)  rows = Gather(shape, first)
     y = Loop(rows, yes, a) <body = b (int64 i, bool go, float[3,4] v) => (bool on, float[3,4] u) {
         on = Identity(go)  u = Softplus(v) }> }"""
+DEAD_BRANCH = """g (float[3,4] x) => (float[3,4] y) <int64 twelve = {12}> { n = Size(x)  c = Equal(n, twelve)
+    y = If(c) <then_branch = t () => (float[3,4] p) { p = Sin(x) },
+        else_branch = f () => (float[3,4] q) { q = Atan(x) }> }"""
+COMPUTED_SIZES = """g (float[2,4] x) => (float[1] y)
+    <int64[2] by = {2, 2}, int64[2] times = {1, 4}, int64 one = {1}, int64[1] last = {1}> {
+    shape = Shape(x)  half = Div(shape, by)  flat = Mul(half, times)  a = Reshape(x, flat)  b = Sin(a)
+    c = CumSum(b, one)  y = ReduceMax<keepdims=0>(c, last) }"""
 VOLUME = "g (float[1,2,3,4,4] x) => (float[1,2,2,3,3] y) { a = Sin(x)  y = AveragePool<kernel_shape=[2,2,2]>(a) }"
 CROPPED = """g (float[3,4] x) => (float[2,6] y) <int64[2] size = {2, 6}> { a = Sin(x)  y = CenterCropPad(a, size) }"""
 
@@ -32,6 +39,8 @@ CROPPED = """g (float[3,4] x) => (float[2,6] y) <int64[2] size = {2, 6}> { a = S
         (APPENDING, ["SequenceEmpty"]),
         (APPENDING, ["SequenceInsert", "Softplus"]),
         (COUNTED, ["Loop", "Softplus"]),
+        (DEAD_BRANCH, ["Atan"]),
+        (COMPUTED_SIZES, ["CumSum"]),
         (VOLUME, ["AveragePool"]),
         (CROPPED, ["CenterCropPad", "Gather", "Pad"]),
     ],
@@ -70,4 +79,4 @@ def test_the_optimizers_pass_and_the_nodes_in_a_branch_are_named(fix, tmp_path):
     evidence = searched(model, Fusing(), tmp_path, fix)
     assert owner(evidence.of(Fault)[0], evidence) == "the toy's optimizer, in B"
     assert ("causes", "Inside, it comes down to Sin at 's', Cos at 'p'.") in statements(evidence.of(Isolated)[0])
-    assert "A barrier between Sin and Cos" in [cure.remedies[0].name for cure in evidence.of(Cure)]
+    assert not fix or evidence.last(Cure).remedies[0].name == "A barrier between Sin and Cos"

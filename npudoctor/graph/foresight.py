@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from npudoctor.graph.arrays import Array
-from npudoctor.graph.queries import Dim, bodies_of, constant_of, dims, is_static, opset, optional_inputs
+from npudoctor.graph.queries import Dim, bodies_of, constant_of, dims, is_static, opset
 
 _MOST_NUMBERS = 2**20
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "RandomNormalLike", "RandomUniformLike")
@@ -22,7 +22,6 @@ class Foresight:
 
     def __init__(self, model: ir.Model) -> None:
         self._opset = opset(model)
-        self._defaults = set(optional_inputs(model))
         self._values: dict[ir.Value, Array | None] = {}
 
     def of(self, value: ir.Value) -> Array | None:
@@ -36,16 +35,6 @@ class Foresight:
                 waiting.append(needed)
         return self._values[value]
 
-    def weight(self, value: ir.Value) -> Array | None:
-        """Returns the numbers of a weight of any size."""
-        return constant_of(value) if self.is_weight(value) else None
-
-    def is_weight(self, value: ir.Value) -> bool:
-        """An input's default is no weight, as a feed may replace it."""
-        if (node := value.producer()) is not None:
-            return node.op_type == "Constant"
-        return value.const_value is not None and not (value.is_graph_input() and value.name in self._defaults)
-
     def _settle(self, value: ir.Value) -> ir.Value | None:
         """Records the value, or else returns an input that must be settled first."""
         if value in self._values:
@@ -54,7 +43,7 @@ class Foresight:
         if known_size(value) > _MOST_NUMBERS:
             self._values[value] = None
         elif node is None or node.op_type == "Constant":
-            self._values[value] = self.weight(value)
+            self._values[value] = constant_of(value)
         elif node.domain or node.op_type in _RANDOM or bodies_of(node) or not node.inputs:
             self._values[value] = None
         elif (sizes := self._sizes_read_by(node)) is not None:

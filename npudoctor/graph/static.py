@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 import onnx_ir as ir
 
+from npudoctor.graph.defaults import defaults_hidden
 from npudoctor.graph.foresight import Foresight, known_size
 from npudoctor.graph.formats import ONNX, format_of
 from npudoctor.graph.parts import FIRST_IR_WITH_PLAIN_WEIGHTS
-from npudoctor.graph.queries import bodies_of, dims, fed_inputs, infer_types, is_static, opset, optional_inputs, reads
+from npudoctor.graph.queries import bodies_of, dims, fed_inputs, infer_types, is_static, opset, reads
 
 READS_ONLY_SHAPE = ("Shape", "Size")
 RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
@@ -46,11 +47,10 @@ def fold_shapes(model: ir.Model) -> None:
     from onnx_ir.passes import common  # these take a second to import
     from onnxscript import optimizer
 
-    if model.ir_version < FIRST_IR_WITH_PLAIN_WEIGHTS:
-        model.ir_version = FIRST_IR_WITH_PLAIN_WEIGHTS
-        common.RemoveInitializersFromInputsPass()(model)
     _forget_symbols(model)
-    with optimizing(model):
+    with defaults_hidden(model), optimizing(model):
+        model.ir_version = max(model.ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS)
+        common.RemoveInitializersFromInputsPass()(model)
         while True:
             # Sizes that do not suit the graph stop the optimizer. A trial then says what is wrong with them.
             with contextlib.suppress(RuntimeError):
@@ -64,16 +64,9 @@ def fold_shapes(model: ir.Model) -> None:
 
 @contextlib.contextmanager
 def optimizing(model: ir.Model) -> Iterator[None]:
-    """Hides the inputs' defaults from onnxscript, which would take them for constants, and tidies up after it."""
-    defaults = {}
-    for name in optional_inputs(model):
-        value = model.graph.initializers.pop(name)
-        defaults[value], value.const_value = value.const_value, None
+    """Keeps onnxscript's folding quiet, and tidies up after it."""
     with np.errstate(all="ignore"):
         yield
-    for value, tensor in defaults.items():
-        value.const_value = tensor
-        model.graph.register_initializer(value)
     for node in model.graph.all_nodes():
         if node.op_type == "Split" and opset(model) < _SPLIT_COUNTS_ITS_OUTPUTS:
             node.attributes.pop("num_outputs", None)  # it writes that in any operator set, where parts are equal

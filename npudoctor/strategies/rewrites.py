@@ -1,7 +1,7 @@
 """Looks for rewrites that cure the cut, alone or one after another, and then the whole model."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from npudoctor.core.fault_facts import OptimizersFound, Tried
 from npudoctor.core.remedies import Remedies, Rewriting, applied
@@ -10,6 +10,7 @@ from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import label, operators
 from npudoctor.graph.rewrites import candidates
 from npudoctor.graph.rewrites.barriers import is_barrier
+from npudoctor.graph.rewrites.whole import FOLDED, UNROLLED
 from npudoctor.graph.store import GraphFile
 
 _MOST_NODES = 60
@@ -25,15 +26,16 @@ def respell(now: Situation) -> Steps[None]:
     search = _Search(now)
     if (yield from search.on_cut(cut)):
         return
-    if now.fault.trial.verdict in ("wrong-result", "timeout"):
-        for remedy in _reaching_past(now, cut):
-            if (yield from search.on_whole((remedy,))):
-                return
+    is_refused = now.fault.trial.verdict not in ("wrong-result", "timeout")
+    if not is_refused:
+        if (yield from search.past_the_cut(_reaching_past(now, cut))):
+            return
     elif wider := _with_its_readers(now, cut):
         fails_alike = (yield from ask((), wider)).result == "same"
         if fails_alike and (yield from search.on_cut(wider, base=wider, most=_MOST_WITH_READERS)):
             return
-    yield from search.in_chains(search.failed, _LONGEST_CHAIN - 1)
+    if not (yield from search.in_chains(search.failed, _LONGEST_CHAIN - 1)) and is_refused:
+        yield from search.past_the_cut(r for r in _reaching_past(now, cut) if not r.rewrite.needs_ranges)
 
 
 class _Search:
@@ -78,8 +80,16 @@ class _Search:
                 return True
         return False
 
+    def past_the_cut(self, remedies: Iterable[Rewriting]) -> Steps[bool]:
+        for remedy in remedies:
+            if (yield from self.on_whole((remedy,))):
+                return True
+        return False
+
     def on_whole(self, remedies: Remedies) -> Steps[bool]:
         """Applies them where the cut's pattern recurs and, if that is not enough, at every such node."""
+        if self._fit_only_once_folded(remedies):
+            remedies = Rewriting(FOLDED), *remedies
         everywhere = tuple(Rewriting(remedy.rewrite) for remedy in remedies if isinstance(remedy, Rewriting))
         replaced, tried = self._replaced(()), list[Tried]()
         for form in (remedies, everywhere):
@@ -91,6 +101,13 @@ class _Search:
         further = ("different",) if self._now.goal.is_thorough else ("different", "same")
         got_further = cured_a_cut and any(entry.result in further for entry in tried)
         return passes(tried) or got_further or self._proofs >= _MOST_PROOFS
+
+    def _fit_only_once_folded(self, remedies: Remedies) -> bool:
+        """A cut has the sizes that were recorded for it. In the model, they may yet have to be worked out."""
+        if self._replaced(remedies) > self._replaced(remedies[:-1]) or not FOLDED.suits(self._now.part.graph.model):
+            return False
+        folded = Rewriting(FOLDED), *remedies
+        return self._replaced(folded) > self._replaced(folded[:-1])
 
     def _replaced(self, remedies: Remedies) -> int:
         return len(self._now.workshop.plan(applied(self._now.setup, remedies).variant).rewritten)
@@ -107,9 +124,12 @@ def _with_its_readers(now: Situation, cut: GraphFile) -> GraphFile | None:
 
 
 def _reaching_past(now: Situation, cut: GraphFile) -> Iterator[Rewriting]:
-    """To undo an overflow, or to regroup slow work, a rewrite needs nodes beside those that fail."""
+    """Some rewrites need nodes beside those that fail: to undo an overflow, to regroup slow work, to know a loop's
+    length, or to see that a branch is never taken.
+    """
     culprits, kinds = {label(node) for node in cut.model.graph}, operators(cut.model)
     for remedy in map(Rewriting, candidates(now.part.graph.model)):
-        is_new = remedy.rewrite.concerns(kinds) and not remedy.on(cut, now.workshop)[1]
+        may_help = remedy.rewrite.concerns(kinds) or remedy.rewrite in (UNROLLED, FOLDED)
+        is_new = may_help and not is_barrier(remedy.rewrite) and not remedy.on(cut, now.workshop)[1]
         if is_new and culprits.intersection(now.workshop.plan(remedy.apply(now.setup).variant).rewritten):
             yield remedy

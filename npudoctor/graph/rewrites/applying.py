@@ -6,6 +6,7 @@ from types import MappingProxyType
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass, RemoveUnusedOpsetsPass
 
+from npudoctor.graph.defaults import defaults_hidden
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.foresight import Foresight
 from npudoctor.graph.parts import FIRST_IR_WITH_PLAIN_WEIGHTS
@@ -29,13 +30,14 @@ def rewritten(
     have been inferred, and are again afterwards. Local functions that use the operator are inlined.
     """
     lists_its_weights = model.ir_version < FIRST_IR_WITH_PLAIN_WEIGHTS
-    if isinstance(rewrite, GraphRewrite):
-        replaced = rewrite.edit(model, ranges)
-    else:
-        assert isinstance(rewrite, NodeRewrite)
-        if pattern is not None and pattern.functions:
-            pattern = opened(pattern)
-        replaced = _in_functions_too(rewrite, model, pattern, ranges)
+    with defaults_hidden(model):
+        if isinstance(rewrite, GraphRewrite):
+            replaced = rewrite.edit(model, ranges)
+        else:
+            assert isinstance(rewrite, NodeRewrite)
+            if pattern is not None and pattern.functions:
+                pattern = opened(pattern)
+            replaced = _in_functions_too(rewrite, model, pattern, ranges)
     if replaced:
         if lists_its_weights and model.ir_version >= FIRST_IR_WITH_PLAIN_WEIGHTS:  # or each would now be a default
             RemoveInitializersFromInputsPass()(model)

@@ -6,6 +6,7 @@ from functools import partial
 
 import onnx_ir as ir
 
+from npudoctor.graph.defaults import tunable_defaults, without_defaults
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.foresight import Foresight
 from npudoctor.graph.formats import ONNX, format_of
@@ -70,7 +71,7 @@ def candidates(cut: ir.Model) -> list[Rewrite]:
     """
     if format_of(cut) is not ONNX:
         return []
-    model = opened(cut)
+    model = without_defaults(opened(cut), tunable_defaults(cut))
     return [
         *_fitting(model, partial(_listed, PARTICULAR)),
         *older_spellings(model),

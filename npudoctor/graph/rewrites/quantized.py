@@ -43,10 +43,10 @@ def _float_table(s: Site) -> ir.Value | dict[ir.Value, ir.Value]:
 
 @family.respells("DequantizeLinear", "{op} as float weights, or as Cast, Sub and Mul")
 def _dequantize(s: Site) -> ir.Value:
-    if s.foresight.is_weight(s.x):
+    if s.x.const_value is not None or maker(s.x, "Constant"):
         return _dequantized(s, s.constant(0))
     gather = maker(s.x, "Gather")
-    if gather and _has_one_scale(s) and s.foresight.is_weight((table := s.at(gather)).x):
+    if gather and _has_one_scale(s) and (table := s.at(gather)).x.const_value is not None:
         return table.again(_dequantized(s, table.constant(0)), table.input(1))
     require(s.x.dtype in _BYTES and not s.attribute("block_size") and s.input(1).dtype == s.y.dtype)
     dtype = given(s.y.dtype)

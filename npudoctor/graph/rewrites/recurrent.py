@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from npudoctor.graph.queries import constant_of
 from npudoctor.graph.rewrites.formulas import Term, float_term, term
 from npudoctor.graph.rewrites.replacing import is_needed
 from npudoctor.graph.rewrites.rewrite import Family
@@ -109,7 +110,7 @@ def _by_gate(s: Site, position: int, side: int, count: int) -> list[Term]:
         return []
     whole, size = term(s, position), s.size(-1, s.input(_RECURRENCE))
     cuts = [(gate * size, (gate + 1) * size) for gate in range(count)]
-    if (weight := s.foresight.weight(whole.value)) is not None:
+    if (weight := constant_of(whole.value)) is not None:
         return [whole.constant(weight[side, start:end].T.copy()) for start, end in cuts]
     return [whole.like(s.editor.slice(whole.pick(side).value, 0, *cut)).apply("Transpose") for cut in cuts]
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from npudoctor.graph.arrays import Array
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.foresight import Foresight
-from npudoctor.graph.queries import FLOAT_TYPES, Dim, bodies_of, dims
+from npudoctor.graph.queries import FLOAT_TYPES, Dim, bodies_of, constant_of, dims
 
 Ranges = Mapping[str, tuple[float, float]]
 _T = TypeVar("_T")
@@ -148,12 +148,12 @@ class Site:
 
     def constant(self, position: int) -> Array:
         """The numbers of an input that is a weight, or that follows from constants and static shapes."""
-        weight = self.foresight.weight(self.input(position))
+        weight = constant_of(self.input(position))
         return weight if weight is not None else given(self.foresight.of(self.input(position)))
 
     def extremes(self, value: ir.Value) -> tuple[float, float]:
         """The least and greatest number of a constant, or else those that were seen."""
-        known = self.foresight.weight(value)
+        known = constant_of(value)
         if known is not None or (known := self.foresight.of(value)) is not None:
             return (float(known.min()), float(known.max())) if known.size else (0, 0)
         try:
@@ -237,7 +237,7 @@ class Site:
         """Cuts a value in two along an axis: a weight here and now, anything else with Slices."""
         size = self.size(axis, x)
         require(size > 1)
-        if (weight := self.foresight.weight(x)) is not None:
+        if (weight := constant_of(x)) is not None:
             return [self.editor.constant(half) for half in np.split(weight, [size // 2], axis)]
         axis %= self.rank(x)
         return [self.editor.slice(x, axis, 0, size // 2), self.editor.slice(x, axis, size // 2, size)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from npudoctor.graph.queries import constant_of
 from npudoctor.graph.rewrites.formulas import Term, float_term, term
 from npudoctor.graph.rewrites.rewrite import Family
 from npudoctor.graph.rewrites.site import Site, meets_a_step, require
@@ -79,13 +80,13 @@ def _spread_out(s: Site) -> ir.Value:
 
 
 def _with_a_new_axis(s: Site, value: ir.Value) -> ir.Value:
-    weight = s.foresight.weight(value)
+    weight = constant_of(value)
     return s.editor.along("Unsqueeze", value, [2]) if weight is None else s.editor.constant(weight[:, :, None])
 
 
 def _reshaped(s: Site, x: Term, shape: list[int]) -> ir.Value:
     """A weight stays one, as some devices take no other."""
-    weight = s.foresight.weight(x.value)
+    weight = constant_of(x.value)
     return (x.reshape(shape) if weight is None else x.constant(weight.reshape(shape))).value
 
 
