@@ -54,6 +54,15 @@ def test_what_the_target_lacks_is_gone_from_the_one_file(text, lacks, tmp_path):
     np.testing.assert_allclose(run_on_cpu(fixed, feed), run_on_cpu(model, feed), atol=1e-5)
 
 
+def test_a_chain_goes_on_while_operators_go_although_the_message_stays(tmp_path):
+    """Mish needs Softplus or Sigmoid, those need Relu or Min, and so on."""
+    lacks = dict.fromkeys(("Mish", "Softplus", "Sigmoid", "Relu", "Min"), "no")
+    model = model_from("g (float[2,3] x) => (float[2,3] y) { a = Sin(x)  y = Mish(a) }", 18)
+    chip = Chip(lacking(**lacks))
+    (cure,) = searched(model, chip, tmp_path, fix=True).of(Cure)
+    assert len(cure.remedies) > 2 and not chip.refuses(onnx.load(tmp_path / "fixed.onnx"), {})
+
+
 class Fusing(Chip):
     """Its pass B breaks a Cos that reads a Sin, but only in a branch."""
 

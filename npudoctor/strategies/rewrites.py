@@ -34,7 +34,7 @@ def respell(now: Situation) -> Steps[None]:
         fails_alike = (yield from ask((), wider)).result == "same"
         if fails_alike and (yield from search.on_cut(wider, base=wider, most=_MOST_WITH_READERS)):
             return
-    if not (yield from search.in_chains(search.failed, _LONGEST_CHAIN - 1)) and is_refused:
+    if not (yield from search.in_chains(search.failed, cut, _LONGEST_CHAIN - 1)) and is_refused:
         yield from search.past_the_cut(r for r in _reaching_past(now, cut) if not r.rewrite.needs_ranges)
 
 
@@ -44,6 +44,7 @@ class _Search:
     def __init__(self, now: Situation) -> None:
         self.failed: list[Tried] = []  # on the fault's own cut
         self._now, self._proofs = now, 0
+        self._followed = [operators(now.cut.model)] if now.cut else []  # those of each cut that has been searched
 
     def on_cut(
         self, cut: GraphFile, before: Remedies = (), base: GraphFile | None = None, most: int | None = None
@@ -65,20 +66,35 @@ class _Search:
                     self.failed.append(tried)
         return False
 
-    def in_chains(self, failed: Sequence[Tried], links: int) -> Steps[bool]:
-        """A rewrite may have uncovered another fault, or its own pieces may fail. Those are rewritten in turn."""
+    def in_chains(self, failed: Sequence[Tried], before: GraphFile, links: int) -> Steps[bool]:
+        """A rewrite may have uncovered another fault, or its own pieces may fail. Those are rewritten in turn.
+
+        `before` is the cut for which the last rewrite of each of `failed` was chosen.
+        """
         if not links:
             return False
-        for tried in sorted(failed, key=lambda tried: tried.result == "same")[:_MOST_FOLLOWED]:
+        for tried in self._worth_following(failed, before)[:_MOST_FOLLOWED]:
             cut = yield from narrow(tried)
-            if cut.nodes > _MOST_NODES or (self._now.cut and operators(cut.model) == operators(self._now.cut.model)):
+            if cut.nodes > _MOST_NODES or operators(cut.model) in self._followed:
                 continue
+            self._followed.append(operators(cut.model))
             known = len(self.failed)
             if (yield from self.on_cut(cut, tried.remedies)):
                 return True
-            if (yield from self.in_chains([t for t in self.failed[known:] if t.result != tried.result], links - 1)):
+            if (yield from self.in_chains(self.failed[known:], cut, links - 1)):
                 return True
         return False
+
+    def _worth_following(self, failed: Sequence[Tried], cut: GraphFile) -> list[Tried]:
+        """Past the first link, a rewrite must have rid its cut of an operator: the message may well stay the same."""
+
+        def rids_it(tried: Tried) -> bool:
+            last = tried.remedies[-1]
+            assert isinstance(last, Rewriting)
+            return not operators(cut.model) <= operators(last.on(cut, self._now.workshop)[0].model)
+
+        hopeful = [tried for tried in failed if len(tried.remedies) == 1 or rids_it(tried)]
+        return sorted(hopeful, key=lambda tried: (tried.result == "same", not rids_it(tried)))
 
     def past_the_cut(self, remedies: Iterable[Rewriting]) -> Steps[bool]:
         for remedy in remedies:
