@@ -8,13 +8,17 @@ const ARRAYS = {
 };
 const VERBOSE = /^\S+ \S+ \[[VI]:onnxruntime/;
 
-let ort, session, feeds, verboseLines;
+let ort, session, feeds, verboseLines, printed;
 const devices = [];
 const gpuFault = Promise.withResolvers();
 
 // Only the verbose log tells where the nodes were placed. It is kept out of the console, which it would flood.
 const consoleError = console.error;
 console.error = (...words) => (VERBOSE.test(words[0]) ? verboseLines?.push(words[0]) : consoleError(...words));
+
+// ONNX Runtime prints its profile.
+const consoleLog = console.log;
+console.log = (...words) => (printed ? printed.push(words[0]) : consoleLog(...words));
 
 // ONNX Runtime lets a run succeed after a validation error, and may wait for ever on a lost device.
 if (navigator.gpu) {
@@ -91,5 +95,28 @@ export function run(inputs) {
     const outputs = Object.entries(await session.run(feeds)).filter(([, tensor]) => tensor.type in ARRAYS);
     await fetch("outputs", { method: "POST", body: new Blob(outputs.map(([, tensor]) => tensor.data)) });
     return { outputs: outputs.map(([name, { type, dims }]) => ({ name, type, dims })) };
+  });
+}
+
+// Runs the last inputs in a new session. The older WebGPU kernels tell their times to a callback, as a profile's events.
+export function profile({ options, runs }) {
+  return watched(async () => {
+    const kernels = [];
+    const ondata = ({ kernelName, kernelType, startTime, endTime }) =>
+      kernels.push({ cat: "Api", name: `${kernelName}&${kernelType}&`, dur: (endTime - startTime) / 1000 });
+    ort.env.webgpu.profiling = { mode: "default", ondata };
+    await session.release();
+    const lines = (printed = []);
+    try {
+      session = await ort.InferenceSession.create("model.onnx", { ...options, logSeverityLevel: 2, enableProfiling: true });
+      for (let run = 0; run < runs; run++) await session.run(feeds);
+      await Promise.all(devices.map((device) => device.queue.onSubmittedWorkDone()));
+      await pause(250); // for the last timestamps to be read
+      session.endProfiling();
+    } finally {
+      printed = undefined;
+      ort.env.webgpu.profiling = { mode: "off" };
+    }
+    return { printed: lines, kernels };
   });
 }

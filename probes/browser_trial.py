@@ -44,6 +44,7 @@ def release_folder(release: str) -> Path:
 class Trial:
     def __init__(self, request: dict[str, Any], release: Path) -> None:
         self._model, options = Path(request["model"]), request["properties"]
+        self._is_timed = (request.get("timing") or {}).get("as_deployed")
         self.uses_gpu = request["device"] != "CPU"
         script, *loaded = _runtime_files(release, self.uses_gpu, options.get("kernels") == "native")
         model, weights = model_and_weights(self._model)
@@ -64,7 +65,7 @@ class Trial:
 
     def _session_options(self, options: dict[str, str], weight_files: list[str]) -> dict[str, Any]:
         # Only with full validation does the error of a bad shader name the right node.
-        provider = {"name": "webgpu", "validationMode": "full"} | {
+        provider = {"name": "webgpu", "validationMode": "basic" if self._is_timed else "full"} | {
             key: options[key] for key in _PROVIDER_OPTIONS if key in options
         }
         disabled = options.get("disable_specified_optimizers", "").replace(",", ";")

@@ -57,14 +57,20 @@ def serve(runtime_name: str, request: Request) -> None:
     if "model" not in request:
         send(info=runtime.describe())
         return
-    session = (importlib.import_module("loader_session") if "loader" in request else runtime).Session(request)
+    if "loader" in request:
+        runtime = importlib.import_module("loader_session")
+    elif request.get("profile"):
+        runtime = importlib.import_module(f"profile_{runtime_name}")
+    session, first = runtime.Session(request), {}
     if "inputs" in request:
         session.load()
-        infer(session, request)
+        first = infer(session, request)
+    if request.get("profile"):
+        send(info={"profile": session.profile(first)})
 
 
-def infer(session: Any, request: Request) -> None:
-    """Inputs and outputs are .npz files whose keys are "FEED/NAME"."""
+def infer(session: Any, request: Request) -> dict[str, Any]:
+    """Inputs and outputs are .npz files whose keys are "FEED/NAME". Returns the first feed."""
     import numpy as np
 
     feeds: dict[str, dict[str, Any]] = {}
@@ -89,11 +95,12 @@ def infer(session: Any, request: Request) -> None:
         send(progress=feed)
     numeric = {name: value for name, value in outputs.items() if hasattr(value, "dtype")}  # no sequences
     np.savez(request["outputs"], **{name: v for name, v in numeric.items() if v.dtype.kind in "fiub"})
+    first = next(iter(feeds.values()))
     if timing := request.get("timing"):
         send(stage="benchmark")
-        first = next(iter(feeds.values()))
         warm_up, *rounds = (latency(session, first, timing["seconds"]) for _ in range(1 + timing["rounds"]))
         send(info={"warm_up": warm_up, "latencies": rounds})
+    return first
 
 
 def latency(session: Any, inputs: dict[str, Any], seconds: float) -> float:

@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import onnxruntime as ort
 import onnxruntime_probe
 from channel import Unavailable, send
 from onnxruntime_probe import TINY_MODEL, captured_log
 
 PROVIDER = "WebGpuExecutionProvider"
+_IS_BUILT_IN = PROVIDER in ort.get_available_providers()
 _NO_ADAPTER = re.compile(r"No supported adapters|Failed to get a WebGPU adapter|No available adapters")
 _SOFTWARE = re.compile(r"llvmpipe|lavapipe|swiftshader|basic render", re.I)
 _SHADER_ERROR = re.compile(r"Error while parsing WGSL: (?::\d+:\d+ )?(?:error: )?(.+)")
@@ -32,7 +34,11 @@ class Session(onnxruntime_probe.Session):
 
     def providers(self, options: Any, request: dict[str, Any]) -> list[Any] | None:
         # Without full validation, a shader that does not compile is blamed on a later node.
-        return self.choose(options, {"validationMode": "full"} | request["properties"])
+        checks = {} if (request.get("timing") or {}).get("as_deployed") else {"validationMode": "full"}
+        return self.choose(options, checks | request["properties"])
+
+    def is_plugin(self) -> bool:
+        return not _IS_BUILT_IN and super().is_plugin()
 
     def create(self, allows_cpu: bool, model: str | bytes | None = None, log_level: int | None = None) -> Any:
         if Session._first is None:

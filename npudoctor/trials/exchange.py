@@ -20,7 +20,12 @@ class Exchange:
         order = self._plan
         request = order.target.toolchain.request(order.target, str(self._folder / "cache"))
         if order.graph:
-            request |= {"model": str(order.graph.path), "timing": order.timing, **order.extra}
+            request |= {
+                "model": str(order.graph.path),
+                "timing": order.timing,
+                "profile": order.profiles,
+                **order.extra,
+            }
         if order.feeds:
             request |= {"inputs": str(self._inputs), "outputs": str(self._outputs)}
             save_feeds(self._inputs, order.feeds)

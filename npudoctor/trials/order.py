@@ -37,6 +37,7 @@ class Order:
     wants_outputs: bool = False
     original: GraphFile | None = None  # the graph whose outputs count as right
     timing: dict[str, float] | None = None  # "rounds" of "seconds" each
+    profiles: bool = False  # its probe tells where the time goes
     quick: bool = False  # a guess that a later trial confirms: it may share a process, and is given less time
     seconds: float | None = None
     all_on_target: bool = False  # any real work on the CPU is a failure
@@ -58,6 +59,6 @@ class Order:
     def digest(self) -> str:
         """Covers all that the order itself says of how its trial can end."""
         graphs = [graph and graph.key for graph in (self.graph, self.original)]
-        how = self.setup.stack_mb, self.timing, self.quick, self.repeat, self.seconds, self.extra
+        how = self.setup.stack_mb, self.timing, self.profiles, self.quick, self.repeat, self.seconds, self.extra
         asked = self.wants_outputs, self.whole, self.all_on_target, digest_of(self.feeds), list(self.scales)
         return hashlib.sha256(msgspec.json.encode([graphs, self.target.flat(), how, asked], order="sorted")).hexdigest()

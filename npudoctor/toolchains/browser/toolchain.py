@@ -23,6 +23,7 @@ from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.browser import options, releases
 from npudoctor.toolchains.browser.shared import browser_finder
 from npudoctor.toolchains.onnxruntime.optimizers import OPTIMIZERS
+from npudoctor.toolchains.onnxruntime.profiling import RuntimeProfiler
 from npudoctor.toolchains.onnxruntime.toolchain import ONNX_RUNTIME
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 _HERE = Path(__file__).parent
 
 
-class Browser(PythonToolchain, Installer, Adviser, Inspector):
+class Browser(PythonToolchain, Installer, Adviser, Inspector, RuntimeProfiler):
     runtime = "onnxruntime-web"
     title = "ONNX Runtime Web"
     runs_beside_python = False

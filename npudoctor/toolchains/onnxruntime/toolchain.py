@@ -18,6 +18,7 @@ from npudoctor.host.machine import this_machine
 from npudoctor.loader.plan import Where
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime.optimizers import OPTIMIZERS
+from npudoctor.toolchains.onnxruntime.profiling import RuntimeProfiler
 from npudoctor.toolchains.onnxruntime.providers import CPU_PROVIDER
 
 # The probe takes these two as options of the session, not of the provider.
@@ -27,7 +28,7 @@ _WHOLE_WHEELS = re.compile(r"onnxruntime(-(openvino|gpu|directml|migraphx|rocm|v
 _SESSION_OPTIONS = (OPTIMIZATION_LEVEL, "disabled_optimizers")  # the others are the provider's
 
 
-class OnnxRuntime(PythonToolchain, Installer, Adviser, Inspector):
+class OnnxRuntime(PythonToolchain, Installer, Adviser, Inspector, RuntimeProfiler):
     runtime = "onnxruntime"
     title = "ONNX Runtime"
     package = "onnxruntime"

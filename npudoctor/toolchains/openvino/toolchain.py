@@ -35,6 +35,7 @@ from npudoctor.toolchains.onnxruntime.toolchain import (
 from npudoctor.toolchains.openvino import remedies, wheels, wine
 from npudoctor.toolchains.openvino.hardware import NO_INTEL_NPU, npu_hardware, npu_platform
 from npudoctor.toolchains.openvino.platforms import NPUS, PLATFORMS, defaults_to_driver, platform_code, platform_name
+from npudoctor.toolchains.openvino.profiling import IntelProfiler
 from npudoctor.toolchains.openvino.remedies import COMPILER, is_npu
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ _ERRORS_UNDER_WINE = (
 _NEEDS_X64 = "Intel's NPU compiler runs only on an x64 machine, with Windows or Linux."
 
 
-class _Intel(PythonToolchain, Installer, Adviser, Inspector):
+class _Intel(PythonToolchain, Installer, Adviser, Inspector, IntelProfiler):
     """What the two ways share."""
 
     has_loader = True
@@ -332,6 +333,10 @@ class OpenVinoProvider(_Intel):
 
     def optimizer(self, target: Target) -> Optimizer | None:
         return ONNX_RUNTIME.optimizer(target)
+
+    def profiled_on(self, target: Target) -> Sequence[Target]:
+        own_api, release = replace(target, toolchain=OPENVINO, provider=None, releases={}), self.release(target)
+        return [target if target.platform else OPENVINO.at_release(own_api, release) if release else own_api]
 
     def stand_in(self, target: Target, failure: Outcome) -> tuple[Target, str] | None:
         if target.device != "CPU" or target.provider or self.requirements(target):

@@ -20,6 +20,7 @@ from npudoctor.progress import Progress
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime.plugin import PluginProvider
 from npudoctor.toolchains.qualcomm.hardware import is_snapdragon, npu_hardware
+from npudoctor.toolchains.qualcomm.profiling import QualcommProfiler
 
 
 class Chip(NamedTuple):
@@ -56,7 +57,7 @@ _OPENS_THE_NPU = (
 )
 
 
-class Qualcomm(PluginProvider):
+class Qualcomm(QualcommProfiler, PluginProvider):
     title = "QNN provider"
     provider = "QNNExecutionProvider"
     package = "onnxruntime-qnn"

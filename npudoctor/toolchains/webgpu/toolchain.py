@@ -13,11 +13,11 @@ from npudoctor.host.facts import Check
 from npudoctor.host.gpus import may_have_gpu
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.toolchains.onnxruntime.plugin import PluginProvider
+from npudoctor.toolchains.webgpu.profiling import BUILT_IN, WebGpuProfiler
 
 if TYPE_CHECKING:
     from npudoctor.numerics.accuracy import Precision
 
-_BUILT_IN = "onnxruntime-webgpu"  # a whole ONNX Runtime that has the provider
 _OPTIONS = {"preferredLayout": ["NCHW"], "enableInt64": ["1"], "storageBufferCacheMode": ["disabled"]}
 _SOFTWARE_VULKAN = (
     "On Linux it needs the Vulkan loader (libvulkan1) and the GPU's Vulkan driver. With no GPU, install "
@@ -25,7 +25,7 @@ _SOFTWARE_VULKAN = (
 )
 
 
-class WebGpu(PluginProvider):
+class WebGpu(WebGpuProfiler, PluginProvider):
     title = "WebGPU provider"
     provider = "WebGpuExecutionProvider"
     package = "onnxruntime-ep-webgpu"
@@ -34,7 +34,12 @@ class WebGpu(PluginProvider):
     folders = (Path(__file__).parent, *PluginProvider.folders)
 
     def is_installed(self) -> bool:
-        return super().is_installed() or bool(packages.installed(_BUILT_IN))
+        return super().is_installed() or bool(packages.installed(BUILT_IN))
+
+    def requirements(self, target: Target) -> list[str]:
+        if BUILT_IN in target.releases:
+            return packages.not_installed([f"{BUILT_IN}=={target.releases[BUILT_IN]}"])
+        return super().requirements(target)
 
     def named_targets(self) -> Sequence[NamedTarget]:
         return [NamedTarget("webgpu", "Any GPU, through WebGPU", self._target())]

@@ -1,0 +1,1 @@
+"""Where a model's time goes, and why. docs/tune.md has the method."""
