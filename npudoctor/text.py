@@ -126,3 +126,7 @@ def spell_share(share: float) -> str:
     if 0 <= share < 0.01:
         return "under 1%"
     return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.{1 if size >= 1e7 else 2}f} MB"

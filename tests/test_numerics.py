@@ -8,7 +8,8 @@ from npudoctor import Options, Progress, Settings, check, read_report
 from npudoctor.core.records import Measurement
 from npudoctor.families.loading import load_model
 from npudoctor.graph.sizes import shapes_for
-from npudoctor.jobs.tune import ties, tune
+from npudoctor.jobs.ranking import ties
+from npudoctor.jobs.tune import tune
 from npudoctor.numerics.feeds import make_feeds
 from npudoctor.settings import changed, setup_of
 

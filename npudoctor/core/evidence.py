@@ -1,6 +1,6 @@
 """What a run has learned, as typed facts with no sentences in them. The report is a pure function of them all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar, dataclass_transform
 
@@ -11,12 +11,12 @@ from npudoctor.core.trial import Trial
 
 T = TypeVar("T", bound="Fact")
 A = TypeVar("A", bound="AboutFault")
-_HOMES = ("npudoctor.core.evidence", "npudoctor.core.fault_facts", "npudoctor.core.run_facts")
+_HOMES = tuple(f"npudoctor.core.{name}" for name in ("evidence", "fault_facts", "run_facts", "speed_facts"))
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Fact:
-    """Each fact is a frozen dataclass. The set is closed: those of this file, `fault_facts` and `run_facts`."""
+    """Each fact is a frozen dataclass. The set is closed: those of this file and of core's `*_facts`."""
 
     def __init_subclass__(cls) -> None:
         if cls.__module__ not in _HOMES:
@@ -44,7 +44,8 @@ class Fault(Fact):
     trial: Trial
     applied: Remedies = ()
     part: int = 0  # among those on the target
-    is_shortfall: bool = False  # the model passes, but leaves work to the CPU
+    is_shortfall: bool = False  # the model passes, but leaves work to the CPU, or could be faster
+    timing: Mapping[str, float] | None = None  # for the latter, how a cure is timed on a device
 
 
 class AboutFault(Fact):

@@ -137,6 +137,10 @@ class Audience(_ModelRole):
         """Returns what must be added to the advice to use a repaired file."""
         return ""
 
+    def advice_for_file(self, setup: Setup) -> Advice | None:
+        """Returns how its program loads a file that takes the same calls as the model."""
+        return None
+
     def tuned_config(self, settings: Mapping[str, Any]) -> tuple[list[str], list[str]]:
         """Returns the lines that put these settings to use, and what their timing leaves untested."""
         return [], []

@@ -102,6 +102,7 @@ class Doubt(Enum):
     WRONG_OUTPUT_NOT_COMPARED = auto()
     ONLY_COMPILED = auto()
     SIZES_NOT_SERVED = auto()  # that the user asked for
+    NOT_FASTER = auto()
 
 
 class Tried(AboutFault):

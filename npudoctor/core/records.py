@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from npudoctor.graph.placement import Placement
 from npudoctor.numerics.accuracy import Accuracy
+from npudoctor.profiles.profile import Work
 from npudoctor.supervisor.outcome import Outcome, Verdict
 
 Checked = Literal["compile", "infer", "compare"]
@@ -126,6 +127,7 @@ class Measurement(Struct, kw_only=True, frozen=True):
     expected: str = "pass"
     checked: Checked | None = None
     placement: Placement | None = None
+    work: Work | None = None  # offline, what the compiler tells of its cost
 
     @property
     def as_expected(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 import msgspec
 
@@ -136,6 +136,8 @@ class Plan:
 
 class Edit(ABC):
     """Turns one plan into another. It must be hashable, as each plan is made only once."""
+
+    keeps_sizes_open: ClassVar[bool] = False  # it edits the model as it came, and sizes are fixed only to test it
 
     @property
     def exact(self) -> bool:

@@ -8,6 +8,7 @@ from npudoctor.supervisor.outcome import Outcome
 
 MACHINE_STOPPED = "machine-stopped"
 DECLINED = "declined"  # too much of the graph was left to the CPU
+SLOW = "slow"  # a pass, to whoever wants a faster one
 
 
 class Trial(Outcome, kw_only=True):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -41,6 +42,10 @@ class GraphModel(Model):
             return super().graph(variant, store)
         key = hashlib.sha256(f"{self.sha256}{self._weight_digests}".encode()).hexdigest()[:32]
         return store.adopt(self.files[0], key, self.source)
+
+    def as_shipped(self, variant: Variant) -> Variant:
+        is_open = variant.edits and all(edit.keeps_sizes_open for edit in variant.edits)
+        return replace(variant, batch=None, shapes={}, dims={}, spans={}) if is_open else variant
 
     def takes_any_batch(self) -> bool:
         return has_open_batch(self.source)

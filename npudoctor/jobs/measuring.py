@@ -3,6 +3,7 @@
 from statistics import median
 from typing import Any
 
+from npudoctor.core.profiler import work_in
 from npudoctor.core.records import Measurement
 from npudoctor.core.run_facts import Baseline
 from npudoctor.report.conclusions.outcomes import in_words
@@ -33,5 +34,6 @@ def measurement(name: str, shown: dict[str, Any], run: Baseline, expected: str =
         expected=expected,
         checked=checked(trial),
         placement=trial.placement,
+        work=work_in(run.setup.target, trial),
         **speed,
     )

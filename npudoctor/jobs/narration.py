@@ -32,7 +32,7 @@ def narrate(item: Fact, progress: Progress, goes_on_after_a_cure: bool) -> None:
             progress.interim(f"With {applied[-1].name}, it still fails. {in_words(item.trial)}")
         case LikelyCures(candidates=candidates):
             progress.interim(f"Likely cures, not yet verified: {'; '.join(map(name_of, candidates))}.")
-        case Shipped():
+        case Shipped(fault=fault) if not fault.timing:
             found = of_shipped(item)
             progress.interim(
                 f"{'Verified' if found.verified else 'Unverified'} workaround: {found.summary}",

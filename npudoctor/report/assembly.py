@@ -8,6 +8,7 @@ import msgspec
 
 from npudoctor.core.evidence import AboutFault, Evidence
 from npudoctor.core.fault_facts import Shipped, Tried
+from npudoctor.core.profiler import without_profile
 from npudoctor.core.records import Checked, Measurement
 from npudoctor.core.remedies import FixShapes, Remedies
 from npudoctor.core.run_facts import (
@@ -26,6 +27,7 @@ from npudoctor.core.run_facts import (
     SizesChosen,
     Tallied,
 )
+from npudoctor.core.speed_facts import Profiled
 from npudoctor.core.toolchain import Narrator
 from npudoctor.core.trial import Trial
 from npudoctor.graph.placement import Stretch, stretches
@@ -39,6 +41,7 @@ from npudoctor.report.conclusions.inputs import about_scales, inputs_used
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.picture import picture
 from npudoctor.report.conclusions.sections import Section
+from npudoctor.report.conclusions.spellings import faster_file, spellings
 from npudoctor.report.conclusions.statements import statements
 from npudoctor.report.conclusions.usage import usage
 from npudoctor.report.conclusions.workarounds import workarounds
@@ -66,7 +69,7 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
     baseline, tallied, rows = evidence.last(Baseline), evidence.last(Tallied), rows_of(evidence)
     subject = baseline or evidence.last(Requested)
     faults = [fault_found(group, evidence) for group in distinct_faults(evidence)]
-    ways, said = workarounds(evidence), _sections(evidence)
+    ways, said = faster_file(evidence) or workarounds(evidence), _sections(evidence)
     if baseline and baseline.model and baseline.trial.failed and not ways:
         said["next_steps"] = [*verdict.with_no_workaround(baseline, evidence), *said["next_steps"]]
     if remembered := sum(trial.remembered for trial in around.trials):
@@ -108,7 +111,10 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
         packages=" ".join(around.packages),
         issue_form=list(Narrator.of(subject.setup.target).issue_form) if subject else [],
         measurements=rows,
-        trials=list(around.trials),
+        profile=next((found.profile for found in evidence.of(Profiled) if not found.is_after), None),
+        profile_after=next((found.profile for found in evidence.of(Profiled) if found.is_after), None),
+        spellings=spellings(evidence),
+        trials=list(map(without_profile, around.trials)),
         environment=list(around.environment),
         variables=dict(around.variables),
         events=list(around.events),

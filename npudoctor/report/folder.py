@@ -68,7 +68,9 @@ def remove_earlier_run(out: Path, files: RunFiles, models: Models, resumed: bool
     """Deletes what could be taken for this run's result. A repair stays while the folder serves the same models."""
 
     def is_of_one_run(path: Path) -> bool:
-        return path.parent == out.resolve() / "dumps" or (not resumed and bool(_REPRODUCER.fullmatch(path.name)))
+        is_trace = path.parent == out.resolve() and path.name.startswith("trace") and path.suffix == ".json"
+        is_dump = path.parent == out.resolve() / "dumps"
+        return is_trace or is_dump or (not resumed and bool(_REPRODUCER.fullmatch(path.name)))
 
     files.remove_stale(_spelled(models), is_of_one_run)
     for name in _VIEWS:

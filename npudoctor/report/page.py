@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import jinja2
 
-from npudoctor.report import charts, summary
+from npudoctor.report import charts, profile_views, summary
 from npudoctor.report.grid import grid
 from npudoctor.report.opening import opening
 from npudoctor.report.report import Report
@@ -30,6 +30,7 @@ def page(report: Report, logs: Mapping[str, str]) -> str:
         opening=opening(report),
         grid=grid(report.cells) if report.cells else None,
         charts=charts,
+        views=profile_views,
         changes=describe_changes,
         first=first,
         timeline=charts.timeline(first) if first else None,

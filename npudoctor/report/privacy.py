@@ -62,6 +62,7 @@ _NAMES = {
     "rewritten",
     "layer_errors",
 }
+_NAMES |= {"profile", "profile_after"}
 
 
 class Scrubber:

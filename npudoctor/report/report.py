@@ -15,6 +15,7 @@ from npudoctor.graph.placement import Placement
 from npudoctor.host.event_parsing import Event
 from npudoctor.host.facts import Check
 from npudoctor.numerics.accuracy import Accuracy
+from npudoctor.profiles.profile import Profile, Spelling
 from npudoctor.report.findings import Cell, Experiment, Failure, FaultFound, InputsUsed, ModelFacts, Picture, Workaround
 from npudoctor.supervisor.dumps import Dump
 from npudoctor.supervisor.outcome import Verdict
@@ -37,7 +38,7 @@ class Report(Struct, kw_only=True):
     faults: list[FaultFound] = []
     reproducer: Reproducer | None = None
     workarounds: list[Workaround] = []
-    fixed: str | None = None  # the verified file that `fix` wrote; for a split, its script
+    fixed: str | None = None  # the verified file that `fix` or `tune` wrote; for a split, its script
     usage: list[str] = []  # lines of code that open it
     picture: Picture | None = None
     experiments: list[Experiment] = []
@@ -64,6 +65,9 @@ class Report(Struct, kw_only=True):
     packages: str = ""  # what pip must install for the same runtime
     issue_form: list[tuple[str, IssueField]] = []  # the headings that the toolchain's maintainers ask for
     measurements: list[Measurement] = []
+    profile: Profile | None = None
+    profile_after: Profile | None = None  # of the file that `tune` wrote
+    spellings: list[Spelling] = []
     cells: list[Cell] = []
     advice: list[str] = []  # of `tune`: the best setting; of `smoke`: what changed since the baseline
     trials: list[Trial] = []

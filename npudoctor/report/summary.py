@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from npudoctor.core.records import Measurement
 from npudoctor.graph.placement import Placement
+from npudoctor.report import profile_views
 from npudoctor.report.findings import Workaround
 from npudoctor.report.grid import grid, text_rows
 from npudoctor.report.report import Report
@@ -154,6 +155,7 @@ def sections(report: Report) -> list[Section]:
         Section("Verified", [f"To {best.verified_stage}: {best.cost}."] if best else []),
         Section("What happened", happened),
         Section("Where", where),
+        Section("Time", profile_views.lines(report.profile) if report.profile else []),
         Section("Why", [cause for cause in report.causes if cause not in report.tabled]),
         Section("Placement", _placement(report.placement) if report.placement else []),
         Section("Result", report.advice),
@@ -209,6 +211,8 @@ def table(report: Report) -> list[list[str]]:
     """Returns the measurements or the matrix, with a header row."""
     if report.cells:
         return text_rows(report.cells)
+    if report.command == "tune" and report.measurements and report.settings.get("platform"):
+        return profile_views.estimates(report.measurements)
     header = ["Model", "Settings", "Result", "Compile s", "Evals/s", "Latency ms", "Spread", "Against FP32", "Problem"]
     rows = [header, *map(_row, report.measurements)] if report.measurements else []
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]

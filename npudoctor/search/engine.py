@@ -3,7 +3,7 @@
 import contextlib
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from npudoctor.core.evidence import Fault
@@ -16,6 +16,7 @@ from npudoctor.core.strategy import SLOW_SECONDS, Goal, Situation, Strategy, Tur
 from npudoctor.core.trial import DECLINED, Trial
 from npudoctor.progress import Progress
 from npudoctor.search.case import Case
+from npudoctor.search.hastening import as_slow
 from npudoctor.search.inquiry import Inquiry
 from npudoctor.search.keeping import got_further, is_cured
 from npudoctor.search.placing import as_declined
@@ -67,6 +68,11 @@ class Engine:
         seconds = max(_LEAST_IMPROVING_SECONDS, passed.seconds) if is_slight else math.inf
         with contextlib.suppress(OutOfTime), self._case.lab.budget.at_most(1, seconds):
             self._consult(self._open(fault), self._of(Turn.OBVIOUS))
+
+    def hasten(self, setup: Setup, passed: Trial, timing: Mapping[str, float]) -> None:
+        """After a pass, looks for a plan that is faster."""
+        fault = Fault(1, self._case.model, setup, as_slow(passed), is_shortfall=True, timing=timing)
+        self._consult(self._open(fault), self._strategies)
 
     def name_culprits(self, first: Fault) -> None:
         """Finds, briefly, whether what is obvious is all that it takes, or else which nodes fail."""

@@ -15,7 +15,7 @@ from npudoctor.core.run_facts import ReducedOffline, ReductionCutShort
 from npudoctor.core.run_files import RunFiles
 from npudoctor.core.setups import Setup
 from npudoctor.core.toolchain import Adviser
-from npudoctor.core.trial import DECLINED
+from npudoctor.core.trial import DECLINED, SLOW
 from npudoctor.graph.store import GraphFile
 from npudoctor.search import narrowing
 from npudoctor.search.case import Case
@@ -130,7 +130,9 @@ class Inquiry:
     def _measure_control(self) -> Control:
         """A device's word is always tested. A compiler or a provider that says what it refuses is believed."""
         is_offline = not self.fault.setup.target.uses_hardware and self.fault.trial.stage in ("read", "compile")
-        if self.fault.trial.kind == DECLINED or (is_offline and is_about_the_graph(self.fault, self.part.graph.model)):
+        if self.fault.trial.kind in (DECLINED, SLOW) or (
+            is_offline and is_about_the_graph(self.fault, self.part.graph.model)
+        ):
             return Control(self.fault, 0, 0)
         return Control(self.fault, 0, 0) if self.was_given_up else self._repeated()
 

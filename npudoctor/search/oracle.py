@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from npudoctor.core.setups import Setup
 from npudoctor.core.target import DEVICE_STAGES
-from npudoctor.core.trial import DECLINED, Trial
+from npudoctor.core.trial import DECLINED, SLOW, Trial
 from npudoctor.graph.store import GraphFile
 from npudoctor.search.case import Case
+from npudoctor.search.hastening import speed_order
 from npudoctor.text import count
 from npudoctor.trials.order import BRIEF_TIMING, Order
 
@@ -47,7 +48,10 @@ class Oracle:
 
     def order(self, graph: GraphFile, setup: Setup | None = None, purpose: str = "") -> Order:
         """Returns a quick trial that goes just as far as the failure needs."""
-        purpose = purpose or f"A cut of {count(graph.nodes, 'node')}"
+        size = f"A cut of {count(graph.nodes, 'node')}"
+        if self.failure.kind == SLOW:
+            return replace(speed_order(self.case, graph, setup or self.setup, size), quick=True)
+        purpose = purpose or size
         order = self.case.order(
             graph, setup or self.setup, purpose, self.infers, self.failure.verdict == "wrong-result"
         )

@@ -7,13 +7,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from npudoctor.core.fault_facts import Cure, Doubt, Tried, Unjudged
+from npudoctor.core.profiler import is_estimated
 from npudoctor.core.remedies import Remedies, applied, name_of, only_informs
 from npudoctor.core.setups import Setup
 from npudoctor.core.target import DEVICE_STAGES
-from npudoctor.core.trial import Trial
+from npudoctor.core.trial import SLOW, Trial
 from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.search.agreement import agreement
 from npudoctor.search.case import Case
+from npudoctor.search.hastening import doubt_of_speed
 from npudoctor.search.inquiry import CHEAP_SECONDS, Inquiry
 from npudoctor.search.scales import worse_than_the_original
 from npudoctor.search.screening import Screener
@@ -38,6 +40,8 @@ def verify(steps: Sequence[Step], shipper: Shipper, cancel: threading.Event) -> 
     case, fault = screener.inquiry.case, screener.inquiry.fault
     setup = applied(fault.setup, remedies)
     orders = case.orders(setup, f"Whole model: {name_of(remedies)}")
+    if fault.trial.kind == SLOW:
+        orders = [replace(order, profiles=is_estimated(setup.target)) for order in orders]
     is_timed = orders[0].whole and orders[0].feeds and setup.target.reach == "run" and not only_informs(remedies)
     if len(orders) == 1:
         trials = [case.run(replace(orders[0], timing=BRIEF_TIMING) if is_timed else orders[0], cancel)]
@@ -77,6 +81,8 @@ def _tested_further(
         return replace(tried, trial=run)
     if not tried.doubt and case.plan(setup.variant).unserved:
         tried = replace(tried, doubt=Doubt.SIZES_NOT_SERVED)
+    if not tried.doubt and tried.fault.trial.kind == SLOW:
+        tried = doubt_of_speed(case, tried, setup)
     if tried.doubt is Doubt.CHANGES_OUTPUTS:
         return tried
     relapses = (_relapse(tried, step, orders, times) for step in steps)

@@ -110,6 +110,14 @@ def how_to_load(setup: Setup) -> str:
     )
 
 
+def for_file(choices: Choices, setup: Setup) -> Advice | None:
+    if not is_for_katago(setup):
+        return None
+    unproven = "It is written to pass KataGo's checks, but KataGo itself has not loaded such a file"
+    summary = f"{unproven}. Give it to -model in KataGo 1.18 or later, with these lines in the config"
+    return Advice(summary, "model", _as_in_config(lines_to_load(choices), setup.program or Program()))
+
+
 def lines_to_load(choices: Choices) -> list[str]:
     """KataGo refuses a file unless it would itself build a graph of that size, and of no smaller boards."""
     width, height = choices.board
@@ -121,7 +129,7 @@ def lines_to_load(choices: Choices) -> list[str]:
 def tuned_config(settings: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     changes = {key: value for key, value in settings.items() if (key, value) != ("provider", PROVIDER)}
     lines = ["For the KataGo config:", *(config_lines(changes) or [])]
-    if settings["device"] == "CPU" and "provider" not in changes:
+    if settings.get("device") == "CPU" and "provider" not in changes:
         return lines, [f"KataGo's `cpu` provider: OpenVINO's CPU device was timed. --provider {CPU_PROVIDER} times it."]
     return lines, []
 

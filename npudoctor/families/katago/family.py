@@ -30,6 +30,7 @@ from npudoctor.settings import Configured, Invocation, Request
 from npudoctor.text import count
 
 _HEADER = re.compile(rb"(\xef\xbb\xbf)?\s*[!-~]+\s+-?\d+(\s|$)")
+_BUILD_KEYS = ("nnXLen", "nnYLen", "requireExactNNLen")
 _BOARD_INPUTS = ("InputSpatial", "InputMask", "bin_input")  # KataGo's names, and Kaya's
 
 
@@ -70,7 +71,7 @@ class KataGo(Family, Configured):
         return model
 
 
-class GoGraph(GraphModel):
+class GoGraph(GraphModel, Audience):
     """A Go net that was exported already."""
 
     domain = GoDomain()
@@ -79,6 +80,13 @@ class GoGraph(GraphModel):
     def size_hints(self, variant: Variant) -> dict[tuple[str, int], int]:
         width, height = Choices.of(variant).board
         return {(name, axis): side for name in _BOARD_INPUTS for axis, side in ((2, height), (3, width))}
+
+    def advice_for_file(self, setup: Setup) -> Advice | None:
+        """KataGo loads only what carries its own metadata."""
+        width, height, exact = (self.source.metadata_props.get(f"katago.build.{key}", "") for key in _BUILD_KEYS)
+        if not (width.isdecimal() and height.isdecimal() and self.takes_any_batch()):
+            return None
+        return advice.for_file(Choices((int(width), int(height)), masked=exact != "true"), setup)
 
 
 class KataGoNet(Model, Alternatives, Audience):
@@ -166,6 +174,9 @@ class KataGoNet(Model, Alternatives, Audience):
 
     def how_to_load(self, setup: Setup) -> str:
         return advice.how_to_load(setup)
+
+    def advice_for_file(self, setup: Setup) -> Advice | None:
+        return advice.for_file(Choices.of(setup.variant), setup)
 
     def tuned_config(self, settings: Mapping[str, Any]) -> tuple[list[str], list[str]]:
         return advice.tuned_config(settings)

@@ -4,6 +4,7 @@ from npudoctor.core.evidence import Evidence
 from npudoctor.core.fault_facts import Doubt, Isolated, NotTried, Removed, Shipped, Tried
 from npudoctor.core.records import result_of
 from npudoctor.core.remedies import name_of, settings_of
+from npudoctor.core.trial import SLOW
 from npudoctor.report.conclusions.fault_words import UNRELATED_GRAPH
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.findings import Experiment
@@ -14,6 +15,7 @@ _DOUBTS = {
     Doubt.WRONG_OUTPUT_NOT_COMPARED: "it passes, but the output that was wrong could not be compared",
     Doubt.ONLY_COMPILED: "it was only compiled, and the failure comes later",
     Doubt.SIZES_NOT_SERVED: "it passes, but does not serve all the sizes that you asked for",
+    Doubt.NOT_FASTER: "it is right, but no faster",
 }
 
 
@@ -22,7 +24,8 @@ def experiments(evidence: Evidence) -> list[Experiment]:
     needed = {remedy.name for remedies in kept for remedy in remedies}
     by_change: dict[tuple[int, str], list[Tried]] = {}
     for tried in evidence.of(Tried):
-        by_change.setdefault((tried.fault.number, name_of(tried.remedies)), []).append(tried)
+        if tried.fault.trial.kind != SLOW:  # those have a table of their own
+            by_change.setdefault((tried.fault.number, name_of(tried.remedies)), []).append(tried)
     rows = [_row(trials, name in needed) for (_, name), trials in by_change.items()]
     for found in evidence.of(Isolated):
         if trial := found.unrelated:

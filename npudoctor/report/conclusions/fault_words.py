@@ -20,6 +20,7 @@ from npudoctor.core.fault_facts import (
     Unjudged,
 )
 from npudoctor.core.remedies import FixShapes, MoveTo, SetBatch, SetStack, name_of
+from npudoctor.core.trial import DECLINED
 from npudoctor.graph.placement import LEAST_SHARE
 from npudoctor.graph.queries import spell_shape
 from npudoctor.report.conclusions.outcomes import in_words
@@ -154,7 +155,7 @@ def _cure(item: Cure) -> Statements:
                 yield "causes", f"The {what} of {name!r} is left dynamic, but by the weights it must be {size}."
         case (SetStack(megabytes=size),):
             yield "causes", f"The whole model passes with a stack of {size} MB, so the recursion is deep, not endless."
-    if item.fault.is_shortfall and item.fault.trial.placement and item.agreement:
+    if item.fault.trial.kind == DECLINED and item.fault.is_shortfall and item.fault.trial.placement and item.agreement:
         left = item.trial.placement.declined_nodes if item.trial.placement else 0
         gain = f"{count(left, 'node')} of real work on the CPU, in place of {item.fault.trial.placement.declined_nodes}"
         yield "advice", f"The file has these rewrites, which leave {gain}: {name_of(item.remedies)}."

@@ -40,12 +40,13 @@ from npudoctor.report.conclusions.command_words import about_command
 from npudoctor.report.conclusions.fault_words import about_fault
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.sections import Section, Statements
+from npudoctor.report.conclusions.speed_words import about_speed
 from npudoctor.text import count, describe_sizes, quoted_few, shell_words
 
 
 def statements(fact: Fact) -> Statements:
     """Yields each sentence about the fact, with the section of the report that it belongs in."""
-    for about in (about_fault, _about_model, _about_trials, about_command):
+    for about in (about_fault, _about_model, _about_trials, about_command, about_speed):
         yield from about(fact)
 
 
