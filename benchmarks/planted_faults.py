@@ -11,6 +11,7 @@ import argparse
 import functools
 import json
 import os
+import runpy
 import sys
 import tempfile
 import time
@@ -39,6 +40,7 @@ SCALES = {"0..1": "images in 0..1", "normalized": "normalized images", "0..255":
 
 class Scripted(Toolchain):
     runtime, title = "scripted", "A scripted device"
+    has_loader = True
 
     def __init__(self, device):
         self.device = device
@@ -59,14 +61,16 @@ class InProcess:
 
     def run(self, order, exchange, limits, cancel, log):
         toolchain, request = order.target.toolchain, exchange.request()
-        model = onnx.load(request["model"])
-        if isinstance(toolchain, Scripted) and (complaint := toolchain.device.refusal(model)):
+        model, device = onnx.load(request["model"]), toolchain.device if isinstance(toolchain, Scripted) else None
+        if device and "loader" not in request and (complaint := device.refusal(model)):
             return failure("compile", complaint)
         if not order.feeds:
             return Outcome(verdict="pass", stage="compile", stages=[("compile", 0)])
-        run = toolchain.device.run if isinstance(toolchain, Scripted) else WITNESSES[toolchain.runtime]
         try:
-            outputs = run(model, order.feeds)
+            if "loader" in request:
+                outputs = through_loader(request["loader"]["script"], device, order.feeds)
+            else:
+                outputs = (device.run if device else WITNESSES[toolchain.runtime])(model, order.feeds)
         except Exception as error:
             return failure("infer", str(error))
         np.savez(request["outputs"], **{f"{n}/{name}": x for n, feed in enumerate(outputs) for name, x in feed.items()})
@@ -117,18 +121,25 @@ def fixed(model, device, folder, feeds=()):
         )
 
 
-def as_shipped(report, device, folder, feeds):
-    """Runs what `fix` wrote: one file, or each part in its place."""
-    parts = next((way.parts for way in report.workarounds if way.verified and way.parts), None)
-    steps = [(folder / "out" / p.model, p.runs_on) for p in parts] if parts else [(folder / "fixed.onnx", "target")]
-    for file, place in steps:
-        model = onnx.load(file)
-        if place == "target" and device.refusal(model):
-            return None
-        given = [{value.name: feed[value.name] for value in model.graph.input} for feed in feeds]
-        outputs = (device.run if place == "target" else devices.run)(model, given)
-        feeds = [feed | made for feed, made in zip(feeds, outputs, strict=True)]
-    return feeds
+def through_loader(script, device, feeds):
+    """Runs the script that `fix` writes for a split. With no device, every part is on the CPU."""
+
+    def open_part(path, outputs, where, cache):
+        model, is_on_device = onnx.load(path), device and where["runtime"] == Scripted.runtime
+        if is_on_device and (complaint := device.refusal(model)):
+            raise RuntimeError(complaint)
+        return lambda feed: (device.run if is_on_device else devices.run)(model, [feed])[0]
+
+    load = runpy.run_path(str(script))["load"]
+    with mock.patch.dict(load.__globals__, open_part=open_part):
+        return list(map(load(cache=False), feeds))
+
+
+def as_shipped(report, device, feeds):
+    if report.fixed.endswith(".py"):
+        return through_loader(report.fixed, device, feeds)
+    model = onnx.load(report.fixed)
+    return None if device.refusal(model) else device.run(model, feeds)
 
 
 def one_run(seed):
@@ -145,7 +156,7 @@ def one_run(seed):
     before = error(None if device.refusal(subject.model) else device.run(subject.model, feeds))
     with tempfile.TemporaryDirectory() as name:
         report = fixed(subject.model, device, Path(name), given)
-        after = error(as_shipped(report, device, Path(name), feeds)) if report.fixed else None
+        after = error(as_shipped(report, device, feeds)) if report.fixed else None
     said = "PASS" if report.verdict == "pass" else "FIXED" if report.fixed else "FAILS"
     is_excluded = bool(report.inputs and SCALES.get(subject.scale) in report.inputs.wrong_at)
     about = f"{subject.kind}, {subject.output}, {device}, {'given' if given else 'made-up'}"

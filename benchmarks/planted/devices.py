@@ -47,7 +47,7 @@ def run(model, feeds):
 def device_for(model, seed):
     """Two in five have no fault. One that refuses an operator may also get wrong what could stand in for it."""
     random = np.random.default_rng([seed, 1])
-    device = Device(random.choice(["f32", "f16"]))
+    device = Device(str(random.choice(["f32", "f16"])))
     if random.random() < 0.4:
         return device
     operators = sorted({node.op_type for node in model.graph.node} - _ONLY_MOVE)
@@ -55,11 +55,11 @@ def device_for(model, seed):
     if any(value.type.tensor_type.elem_type == TensorProto.INT64 for value in model.graph.input):
         ways += ["32 bits", "32 bits", "8-bit indices", "short masks"]
     amounts = {"gain": random.choice([0.6, 0.85, 1.2]), "saturates": random.choice([1, 2, 6]), "flushes": 0.3}
-    how = random.choice(ways)
-    device.faults.append(Fault(how, random.choice(operators), amounts.get(how, 0)))
+    how = str(random.choice(ways))
+    device.faults.append(Fault(how, str(random.choice(operators)), float(amounts.get(how, 0))))
     if how == "refuses" and random.random() < 0.6:
-        how = random.choice(ways[:5])
-        device.faults.append(Fault(how, random.choice(_IN_REWRITES), amounts.get(how, 0)))
+        how = str(random.choice(ways[:5]))
+        device.faults.append(Fault(how, str(random.choice(_IN_REWRITES)), float(amounts.get(how, 0))))
     return device
 
 

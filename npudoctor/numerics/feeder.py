@@ -123,7 +123,10 @@ class Feeder:
     def _is_fed_as_the_whole(self, model: ir.Model, shapes: Shapes) -> bool:
         """A family that knows its inputs makes them for each graph by itself."""
         inputs = {value.name: value for value in fed_inputs(self._whole.model)}
-        if self._domain.knows_its_model or {value.name for value in fed_inputs(model)} != inputs.keys():
+        if (
+            self._domain.knows_its_model
+            or not {value.name for value in fed_inputs(model)} == inputs.keys() == shapes.keys()
+        ):
             return False
         return all(fits(value, tuple(shapes[name or ""])) for name, value in inputs.items())
 

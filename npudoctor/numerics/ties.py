@@ -4,25 +4,41 @@ import numpy as np
 import onnx_ir as ir
 
 from npudoctor.graph.arrays import Array, Feed
-from npudoctor.numerics.purposes import purposes
+from npudoctor.numerics.purposes import is_float, purposes
 from npudoctor.numerics.rules import WIDEST_TIE
 
 _FEWEST_FOR_A_SPREAD = 8
+_FEW_CHOICES = 128
 
 
 def scores_of(output: str) -> str:
     """Returns the name under which `show_scores` shows an output's scores."""
-    return f"{output}/npudoctor_scores"
+    return f"scores behind {output}"
 
 
 def show_scores(model: ir.Model) -> bool:
     """Adds an output for the scores behind each choice, and says whether there were any."""
     choosers = {name: purpose.chooser for name, purpose in purposes(model).items() if purpose.chooser}
+    shown_already = {value.name for value in model.graph.outputs}
     for name, chooser in choosers.items():
+        if scores_of(name) in shown_already:
+            continue
         shown = ir.Value(name=scores_of(name), type=ir.TensorType(ir.DataType.FLOAT))
         model.graph.append(ir.node("Cast", chooser.inputs[:1], {"to": ir.DataType.FLOAT}, outputs=[shown]))
         model.graph.outputs.append(shown)
     return bool(choosers)
+
+
+def may_agree_by_luck(model: ir.Model, outputs: list[Feed]) -> bool:
+    """Says whether the model shows only choices, and so few that wrong scores could give the right ones."""
+    if not any(node.op_type in ("ArgMax", "ArgMin", "TopK") for node in model.graph):
+        return False
+    for name, purpose in purposes(model).items():
+        scores = purpose.chooser.inputs[0] if purpose.chooser else None
+        is_hidden = scores is not None and is_float(scores) and scores.producer() and not scores.is_graph_output()
+        if is_hidden and sum(feed[name].size for feed in outputs if name in feed) < _FEW_CHOICES:
+            return True
+    return False
 
 
 def shares_of_ties(

@@ -11,6 +11,7 @@ import msgspec
 
 from npudoctor.core.evidence import Evidence
 from npudoctor.core.family import Model
+from npudoctor.core.remedies import Fold
 from npudoctor.core.run_facts import InputsChosen, SizesChosen
 from npudoctor.core.setups import Part, Plan, Setup, Variant
 from npudoctor.core.target import Target
@@ -19,6 +20,7 @@ from npudoctor.graph.arithmetic import Shapes
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.cutter import MAX_RECORDED_SIZE, Cutter
 from npudoctor.graph.defaults import without_defaults
+from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import dims, fed_inputs, optional_inputs, set_input_shapes
 from npudoctor.graph.sizes import open_dimensions, shapes_for, size_choices
 from npudoctor.graph.spans import asked_hints
@@ -32,6 +34,7 @@ from npudoctor.numerics.purposes import following
 from npudoctor.numerics.randomness import is_random, with_fixed_noise
 from npudoctor.numerics.referee import Referee
 from npudoctor.numerics.taps import recorded_values
+from npudoctor.numerics.ties import may_agree_by_luck, show_scores
 from npudoctor.search.cpu import SupervisedCpu
 from npudoctor.search.placing import with_placement
 from npudoctor.serving.planner import Planner
@@ -173,12 +176,11 @@ class Case:
 
     def other_scales(self, variant: Variant) -> Scales:
         """Returns made-up feeds for the whole model at the scales that its verdict is not taken at."""
-        original = self.graph(variant.unedited())
+        plan, original = self.plan(variant), self.graph(variant.unedited())
         if self.sizes_refused or self.why_not_fed(original):
             return {}
-        return self.feeder.other_scales(
-            self.repeatable(original) or original, self.shapes(original), bool(variant.edits)
-        )
+        shapes = self.shapes(original if plan.chain else plan.parts[0].graph)
+        return self.feeder.other_scales(self.repeatable(original) or original, shapes, is_repair(plan))
 
     def gets_own_inputs(self, graph: GraphFile) -> bool:
         """Says whether any of the user's data is among the graph's feeds."""
@@ -265,6 +267,8 @@ class Case:
             twin = replace(order, graph=self.repeatable(graph), purpose=f"{order.purpose}, with fixed noise")
             if twin.graph and (fixed := self.lab.run(replace(twin, timing=None), cancel).outputs) is not None:
                 graph, original, outputs = twin.graph, self.repeatable(original) or original, fixed
+        if may_agree_by_luck(original.model, outputs[: len(verdict_feeds)]):
+            graph, original, outputs = self._with_scores(order, graph, original, outputs, cancel)
         suspect, remaining = target.toolchain.implementation(target), iter(outputs)
 
         def judge(feeds: Sequence[Feed]) -> Accuracy:
@@ -306,6 +310,19 @@ class Case:
             self._fixed_noise[graph.key] = None if model is None else self.store.save(model)
         return self._fixed_noise[graph.key]
 
+    def _with_scores(
+        self, order: Order, graph: GraphFile, original: GraphFile, outputs: list[Feed], cancel: threading.Event | None
+    ) -> tuple[GraphFile, GraphFile, list[Feed]]:
+        """Adds the scores behind each choice to both graphs and, by one more trial, to the outputs."""
+        tried, truth = graph.load(), original.load()
+        if graph.format is not ONNX or not (show_scores(tried) and show_scores(truth)):
+            return graph, original, outputs
+        twin = replace(order, graph=self.store.save(tried), purpose=f"{order.purpose}, with its scores", timing=None)
+        shown = self.lab.run(replace(twin, whole=False, quick=True), cancel).outputs
+        if not (twin.graph and shown and shown[0].keys() >= {value.name for value in truth.graph.outputs}):
+            return graph, original, outputs
+        return twin.graph, self.store.save(truth), [more | feed for more, feed in zip(shown, outputs, strict=True)]
+
     def _make(self, variant: Variant) -> Plan:
         if not variant.edits:
             return Plan(variant, [Part(self.model.graph(variant, self.store))])
@@ -332,6 +349,11 @@ class Case:
             return {}
         recorded, _ = recorded_values(self.referee, graph, feeds, unknown, 1)
         return {**self.shapes(graph), **{name: shape.tolist() for name, shape in recorded.items()}}
+
+
+def is_repair(plan: Plan) -> bool:
+    """Says whether the plan computes in another way than the original, and not just at fixed sizes or in parts."""
+    return bool(plan.rewritten) or not (plan.chain or all(isinstance(edit, Fold) for edit in plan.variant.edits))
 
 
 def _with_accuracy(trial: Trial, accuracy: Accuracy) -> Trial:

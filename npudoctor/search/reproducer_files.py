@@ -75,6 +75,10 @@ class ReproducerFiles:
             return {}
         runs = [trial for trial in self._case.lab.trials if trial.nodes == result.graph.nodes]
         last = next((trial for trial in reversed(runs) if self._oracle.matches(trial)), failure)
+        rules, outputs = (
+            last.accuracy.rules if last.accuracy else {},
+            {x.name for x in result.graph.model.graph.outputs},
+        )
         return target.toolchain.request(target, "cache") | {
             "runtime": probe,
             "has_page": (PROBES / f"{probe}_page.html").exists(),
@@ -83,7 +87,7 @@ class ReproducerFiles:
             "timing": BRIEF_TIMING if failure.stage == "benchmark" else None,
             "kind": failure.kind,
             "declined": [entry.operator for entry in last.placement.declined] if last.placement else [],
-            "rules": last.accuracy.rules if last.accuracy else {},
+            "rules": {name: rule for name, rule in rules.items() if name in outputs},
         }
 
     def _write_arrays(self, graph: GraphFile, stem: str) -> list[str]:

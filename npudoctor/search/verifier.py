@@ -17,7 +17,7 @@ from npudoctor.search.agreement import agreement
 from npudoctor.search.case import Case
 from npudoctor.search.hastening import doubt_of_speed
 from npudoctor.search.inquiry import CHEAP_SECONDS, Inquiry
-from npudoctor.search.scales import worse_than_the_original
+from npudoctor.search.scales import at_other_scales
 from npudoctor.search.screening import Screener
 from npudoctor.search.shipping import Shipper, Staged
 from npudoctor.search.state import compare_over_steps
@@ -74,9 +74,8 @@ def _tested_further(
         return replace(tried, doubt=Doubt.TOO_FLAKY)
     agreed = agreement(case, setup, tried.trial, staged and staged.script) if setup.variant.edits else None
     tried = replace(tried, agreement=agreed, doubt=_doubt(tried, agreed))
-    first = steps[0].screener.inquiry.fault.trial
-    if not tried.doubt and (worse := worse_than_the_original(case, setup, tried.trial, first)):
-        tried = replace(tried, agreement=worse, doubt=Doubt.CHANGES_OUTPUTS)
+    if not tried.doubt:
+        tried = at_other_scales(case, tried, setup, steps[0].screener.inquiry.fault.trial, staged and staged.script)
     if not tried.doubt and (run := compare_over_steps(case, setup)) and run.failed:
         return replace(tried, trial=run)
     if not tried.doubt and case.plan(setup.variant).unserved:

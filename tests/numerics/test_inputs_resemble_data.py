@@ -143,6 +143,16 @@ def test_plain_integers_are_small_but_also_tried_past_32_bits():
     assert values(maker).max() == 1000 and 2**31 < values(maker, scale="integers past 2^31").max() < 2**62
 
 
+def test_an_integer_that_is_only_compared_with_its_classes_takes_no_other_value():
+    maker = made_up("g (int32[9,1] x) => (bool[9,257] y) { y = Equal(x, c) }", c=np.arange(257, dtype=np.int32))
+    assert (values(maker).min(), values(maker).max(), maker.scales("possible")) == (0, 256, [])
+
+
+def test_the_rows_of_a_batch_of_grey_pictures_differ():
+    first, second = signals.pictures((2, 16, 32, 32), np.random.default_rng(0))
+    assert (first != second).any()
+
+
 def test_an_integer_that_sets_a_size_stays_small():
     maker = made_up("g (int64 x) => (int64[N] y) { y = Range(zero, x, one) }", zero=0, one=1)
     assert values(maker).max() == 1 and maker.meanings == {"x": "unknown"} and not maker.scales("possible")

@@ -49,6 +49,11 @@ def test_a_large_column_hides_nothing_in_a_single_row(tmp_path):
     assert bench.judge(bench.altered("y", lambda y: y * [1, 1.3, 1.3]), "f16").problem
 
 
+def test_an_offset_shows_in_as_few_as_four_rows(tmp_path):
+    bench = regression(tmp_path, [1], [5000], rows=4, feeds=[{"x": randoms(4, 24)}])
+    assert "in what varies" in bench.judge(bench.altered("y", lambda y: 5000 + (y - 5000) / 2)).problem
+
+
 def test_an_offset_that_costs_the_digits_is_blamed_on_precision(tmp_path):
     bench = regression(tmp_path, [1] * 20, [5000] * 20)
     accuracy = bench.judge(bench.altered("y", in_fp16), "f16")

@@ -22,6 +22,7 @@ from planted_faults import fixed, one_run
 IMAGE = "g (float[1,3,8,8] image) => (float[1,3,8,8] y) { y = Softplus(image) }"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_a_few_seeds_of_the_planted_faults(seed):
     assert not one_run(seed)["grade"].startswith("false")
@@ -74,6 +75,20 @@ def test_the_feed_that_the_reference_refuses_is_named(tmp_path):
         fixed(model, Device("f32"), tmp_path, [{"x": [row]} for row in (0, 8, 9, 1, 99)])
 
 
+def test_a_few_classes_that_are_right_by_luck_are_no_pass(tmp_path):
+    text = "g (float[1,3] x) => (int64[1,1] y) { s = Tanh(x)  y = ArgMax<axis=1>(s) }"
+    report = fixed(model_from(text), Device("f32", [Fault("loses the sign", "Tanh")]), tmp_path, [{"x": [[-1, 2, 0]]}])
+    assert report.verdict == "wrong-result" and "'scores behind y' is off" in report.failure.summary
+
+
+def test_a_split_is_claimed_only_at_the_scales_that_hold(tmp_path):
+    text = "g (float[1,3,8,8] image) => (float[1,3,8,8] y) { a = Atan(image)  b = Add(a, image)  y = MatMul(b, w) }"
+    device = Device("f32", [Fault("refuses", "Atan"), Fault("saturates", "MatMul", 50)])
+    report = fixed(model_from(text, w=randoms(8, 8)), device, tmp_path)
+    assert report.fixed.endswith(".py") and headline(report).endswith("not for images in 0..255")
+
+
+@pytest.mark.slow
 def test_a_repair_is_no_worse_on_the_target_at_any_scale(tmp_path):
     """The device lacks Sub's digits near zero only. What stands in for Sub saturates, which no small image shows."""
     model = model_from("g (float[1,3,8,8] image) => (float[1,3,8,8] y) { y = Sub(image, w) }", w=randoms(8) / 9)

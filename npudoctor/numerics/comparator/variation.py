@@ -58,14 +58,24 @@ def _errors(differences: Array, values: Array, rule: Rule) -> Iterator[float]:
     samples, means, spreads = known.sum(axis=0), np.nanmean(values, axis=0), np.nanstd(values, axis=0)
     is_few, is_sampled = len(means) <= _FEW_COLUMNS, samples >= _FEWEST_SAMPLES
     is_offset = np.abs(means) > (_HIDING_OFFSET * spreads if is_few else _LARGE_OFFSET * np.maximum(spreads, 1))
-    is_centred = is_offset & is_sampled & (spreads > _CONSTANT * np.abs(means))
+    is_centred = (
+        is_offset & (is_sampled | _is_beyond_chance(means, spreads, samples)) & (spreads > _CONSTANT * np.abs(means))
+    )
     values = values - means * is_centred
     sizes = np.sqrt(np.nanmean(values**2, axis=0))
     least = max(0 if is_few else _DEAD * float(np.median(sizes)), SMALLEST_SCORE if rule.get("has_scores") else 0)
-    for group in np.eye(len(means), dtype=bool) if is_few and is_sampled.all() else _by_size(sizes, samples):
+    for group in (
+        np.eye(len(means), dtype=bool) if is_few and (is_sampled | is_centred).all() else _by_size(sizes, samples)
+    ):
         inside = known & group
         size = max(_spread(values[inside]), least)
         yield rms(differences[inside]) / size if size else 0
+
+
+def _is_beyond_chance(means: Array, spreads: Array, samples: Array) -> Array:
+    """Whether a few values lie closer together than they would if their mean were no offset."""
+    closeness = np.log2(np.maximum(np.abs(means), 1e-300)) - np.log2(np.maximum(spreads, 1e-300))
+    return np.asarray((samples - 1) * closeness > _CHANCE_BITS + math.log2(len(means)))
 
 
 def _spread(values: Array) -> float:

@@ -140,7 +140,9 @@ def _is_free(reach: Reach) -> bool:
 
 
 def _stays_whole(reach: Reach) -> bool:
-    return not any(operator_of(node) in CASTS for node, _, _ in _ends(reach))
+    """Whether it is computed with as an integer. One that is only compared names a class, and has few values."""
+    ends = {operator_of(node) for node, _, _ in _ends(reach)}
+    return ends.isdisjoint(CASTS) and not (ends and ends <= {*COMPARISONS, "Shape"})
 
 
 def _is_folded(reach: Reach, allowed: Interval) -> bool:
@@ -209,13 +211,13 @@ def _standardized(reach: Reach, allowed: Interval) -> Recipe | None:
 
 def _landmarks(reach: Reach) -> Interval | None:
     """A range a little wider than that of the constants which it is compared with, or clipped to."""
-    marks = []
-    for node, _ in reach.direct_uses:
-        if operator_of(node) in (*COMPARISONS, "Clip", "Min", "Max"):
-            marks += [span(found) for found in map(small_constant, node.inputs) if found is not None]
+    marking = [node for node, _ in reach.direct_uses if operator_of(node) in (*COMPARISONS, "Clip", "Min", "Max")]
+    marks = [span(found) for node in marking for found in map(small_constant, node.inputs) if found is not None]
     ends = [int(end) for mark in marks for end in mark if abs(end) < _WIDEST]
     if max(ends, default=0) <= 1:
         return None
     low, high = min(ends), max(ends)
+    if all(operator_of(node) == "Equal" for node in marking) and low != high:  # these are its classes
+        return Interval(low, high)
     margin = 1 + ((high - low) or high) // 4
     return Interval(low - margin if low != high else 0, high + margin)

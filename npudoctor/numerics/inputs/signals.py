@@ -15,7 +15,7 @@ _LONGEST_DRAWN = 2**16  # samples; longer speech is repeated
 _HARMONICS = 24
 _FORMANTS = ((300, 800), (900, 2200), (2400, 3000))  # in hertz
 _SYLLABLES_A_SECOND = 4
-_MOST_DRAWN = 4  # a larger batch repeats them
+_MOST_DRAWN = 7  # a larger batch repeats them; a prime, so that its rows are seldom all alike
 
 
 def colour_axis(shape: tuple[int, ...]) -> int | None:

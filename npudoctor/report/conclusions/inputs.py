@@ -1,6 +1,7 @@
 """What inputs a verdict rests on, and at which scales it holds."""
 
 from npudoctor.core.evidence import Evidence
+from npudoctor.core.fault_facts import Cure
 from npudoctor.core.run_facts import Baseline, FileWritten, InputsChosen
 from npudoctor.numerics.feeder import UNSEEN
 from npudoctor.report.conclusions.sections import Statements
@@ -15,6 +16,8 @@ def inputs_used(evidence: Evidence) -> InputsUsed | None:
         return InputsUsed(source="given", feeds=chosen.feeds)
     subject = evidence.last(FileWritten) or evidence.last(Baseline)
     accuracy = subject.trial.accuracy if subject and subject.trial.passed else None
+    if isinstance(subject, FileWritten) and (cure := evidence.last(Cure)) and cure.plan.chain:
+        accuracy = cure.agreement  # a part's own trial says nothing of the whole
     others = {scale: problem for scale, problem in accuracy.scales.items() if scale != UNSEEN} if accuracy else {}
     held = [*chosen.scales, *(scale for scale, problem in others.items() if not problem)]
     return InputsUsed(
