@@ -95,7 +95,7 @@ def with_withheld(out: Path, report: Report) -> Report:
     """Returns the report with the reason for each reproducer that may not go into the bundle."""
 
     def marked(found: Reproducer | None) -> Reproducer | None:
-        return found and replace(found, withheld=_why_withheld(out, found))
+        return found and replace(found, withheld=found.withheld or _why_withheld(out, found))
 
     faults = [replace(fault, details=marked(fault.details)) for fault in report.faults]
     return replace(report, reproducer=marked(report.reproducer), faults=faults)

@@ -19,6 +19,7 @@ from npudoctor.trials.exchange import save_feeds
 from npudoctor.trials.order import BRIEF_TIMING
 
 _MOST_LISTED = 60
+_HOLDS_OWN_VALUE = "it may hold a value of your --inputs as a constant"
 _LARGE_GAIN_BYTES, _LARGE_GAIN_NODES = 2**26, 2000  # a larger gain is written only if it turns out the last
 
 
@@ -33,6 +34,7 @@ class ReproducerFiles:
         model = whole.model
         self.model_nodes, self._model_weights = len(model.graph), weight_count(model)
         self._positions = {label(node): index for index, node in enumerate(model.graph)}
+        self._may_hold_own_values = any(one.is_private for one in self._case.plan(fault.setup.variant).served)
         self._written = ""
 
     def save(self, result: Reduction, final: bool = False) -> Reproducer | None:
@@ -57,6 +59,7 @@ class ReproducerFiles:
             minimal=result.minimal,
             synthetic_weights=result.synthetic or not weights,
             holds_most_of_model=not result.synthetic and weights > self._model_weights / 2,
+            withheld=_HOLDS_OWN_VALUE if self._may_hold_own_values else "",
             runs=result.runs,
             failures=result.failures,
             thresholds=list(result.thresholds),

@@ -26,14 +26,17 @@ class Route:
 
     model: ir.Model
     values: Feed
+    private: frozenset[str] = frozenset()  # the inputs whose value only the user's feeds have, and not the graph
 
 
 def routes_of(model: ir.Model, given: Sequence[Feed]) -> list[Route]:
     """Returns a route for each value that the graph tests for, and for each that the user's feeds have."""
     choices: dict[str, list[Array]] = {}
+    public: set[tuple[str | None, int]] = set()
     for node in model.graph:
         if node.op_type == "If" and (found := _selector(node.inputs[0])):
             value, tested = found
+            public |= {(value.name, number) for number in tested}
             seen = [feed[value.name].item() for feed in given if value.name in feed]
             numbers = dict.fromkeys([*seen, *(held.item() for held in choices.get(value.name or "", [])), *tested])
             assert value.dtype is not None
@@ -42,7 +45,7 @@ def routes_of(model: ir.Model, given: Sequence[Feed]) -> list[Route]:
     if not choices:
         return [Route(model, {})]
     combinations = itertools.islice(itertools.product(*choices.values()), _MOST_ROUTES)
-    return [_route(model, dict(zip(choices, values, strict=True))) for values in combinations]
+    return [_route(model, dict(zip(choices, values, strict=True)), public) for values in combinations]
 
 
 def inline_known_branches(model: ir.Model) -> None:
@@ -78,13 +81,14 @@ def _selector(condition: ir.Value | None) -> tuple[ir.Value, list[int]] | None:
     return condition, tested if tested and condition.dtype != ir.DataType.BOOL else [0, 1]
 
 
-def _route(model: ir.Model, values: Feed) -> Route:
+def _route(model: ir.Model, values: Feed, public: set[tuple[str | None, int]]) -> Route:
     copy = copy_of(model)
     for value in fed_inputs(copy):
         if value.name in values:
             make_constant(copy, value, values[value.name])
     inline_known_branches(copy)
-    return Route(section(copy, copy.graph.outputs), values)
+    private = frozenset(name for name, value in values.items() if (name, value.item()) not in public)
+    return Route(section(copy, copy.graph.outputs), values, private)
 
 
 def _inline(model: ir.Model, node: ir.Node, branch: ir.Graph) -> None:

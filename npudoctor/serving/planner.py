@@ -58,7 +58,11 @@ class Planner:
         ]
         return Service(
             joined(Several(kind="choice", steps=steps), programs),
-            [replace(one, when=_spelled(route)) for route, fitted in fits for one in fitted.served],
+            [
+                replace(one, when=_spelled(route), is_private=bool(route.private))
+                for route, fitted in fits
+                for one in fitted.served
+            ],
             list(dict.fromkeys(obstacle for _, fitted in fits for obstacle in fitted.obstacles)),
             None,
             [feed for _, fitted in fits for feed in fitted.feeds],
@@ -97,4 +101,6 @@ def _tried_first(step: Step, part: str) -> Step:
 
 
 def _spelled(route: Route) -> str:
-    return ", ".join(f"{name}={str(value.item()).lower()}" for name, value in route.values.items())
+    """This goes into the report, and so into the bundle."""
+    words = {name: f"{name}={str(value.item()).lower()}" for name, value in route.values.items()}
+    return ", ".join((words | {name: f"{name} as in your inputs" for name in route.private}).values())

@@ -26,6 +26,7 @@ class Served:
     compiled: tuple[int, ...] = ()
     overlap: int = 0
     when: str = ""  # the values of the inputs that pick this route
+    is_private: bool = False  # one of them is the user's own, and a constant in the route's parts
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ import numpy as np
 import onnx
 import pytest
 from support import ROOT, cli, model_from, randoms, save
+from toys.toy_target import Chip, InProcess, lacking
 
-from npudoctor import InputError, read_report
+from npudoctor import InputError, Options, fix, read_report
 from npudoctor.core.remedies import Rewriting
-from npudoctor.core.setups import Part
+from npudoctor.core.setups import Part, Setup
 from npudoctor.graph.editing import Editor
 from npudoctor.report.summary import headline
+from npudoctor.settings import Request
 
 sys.path.append(str(ROOT / "benchmarks"))
 from planted.devices import Device, Fault
@@ -142,6 +144,31 @@ def test_no_value_of_the_users_reaches_the_bundle(takes_made_up, tmp_path):
     spellings = [form for n in numbers for form in (str(n).encode(), n.to_bytes(4, "little"))]
     assert "reproducer.onnx" in files
     assert [name for name, data in files.items() if any(form in data for form in spellings)] == []
+
+
+def test_a_value_that_picks_a_branch_stays_out_of_the_bundle_though_it_is_folded(tmp_path):
+    text = """g (float[N,L,4] x, int64 user) => (float[N,L,4] y) <int64 nobody = {0}> { is_guest = Equal(user, nobody)
+        y = If(is_guest) <then_branch = a () => (float[N,L,4] plain) { plain = Neg(x) }, else_branch = b () =>
+        (float[N,L,4] own) { f = Cast<to=1>(user)  p = MatMul(x, w)  own = Sub(p, f) }> }"""
+    np.savez(tmp_path / "in.npz", x=randoms(1, 5, 4), user=7654321)
+    chip = Chip(
+        lambda model, options: "open sizes" if "dim_param" in str(model.graph.input) else lacks_sub(model, options),
+        static=True,
+    )
+    lacks_sub, model = lacking(Sub="Sub is not supported"), save(model_from(text, w=randoms(4, 4)), tmp_path / "m.onnx")
+    with (
+        mock.patch("npudoctor.trials.lab.Runner", InProcess),
+        mock.patch.object(Request, "setup", lambda _: Setup(chip.target)),
+    ):
+        report = fix(
+            model, tmp_path / "f.onnx", out=tmp_path / "o", options=Options(remember=False), inputs=tmp_path / "in.npz"
+        )
+    with zipfile.ZipFile(tmp_path / "o/bundle.zip") as archive:
+        packed = b"".join(map(archive.read, archive.namelist()))
+    assert report.fixed and "a value of your --inputs" in report.faults[-1].details.withheld
+    assert (
+        b"user as in your inputs" in packed and b"7654321" not in packed and np.float32(7654321).tobytes() not in packed
+    )
 
 
 def test_inputs_may_be_repeated_and_be_folders(tmp_path):
