@@ -1,6 +1,7 @@
 """healthy.py MODEL...: `check` on models that are right, on the CPU, through both runtimes, in FP32 and in BF16.
 
 BF16 needs a processor that has it. On any other, those rows are left out, as OpenVINO would compute in FP32.
+A model that BF16's own rounding harms is listed, but is no failure.
 """
 
 import itertools
@@ -21,7 +22,8 @@ for model, runtime, precision in itertools.product(sys.argv[1:], ["openvino", "o
     settings = npudoctor.Settings(device="CPU", runtime=runtime, properties={"INFERENCE_PRECISION_HINT": precision})
     with tempfile.TemporaryDirectory() as out:
         report = npudoctor.check(model, settings, out=out, diagnose=False)
-    failures += (report.verdict, report.checked) != ("pass", "compare")
+    is_too_coarse = precision == "bf16" and report.accuracy is not None and report.accuracy.by_rounding
+    failures += (report.verdict, report.checked) != ("pass", "compare") and not is_too_coarse
     said = report.failure.summary if report.failure else report.accuracy and report.accuracy.summary
     print(
         f"| {Path(model).name} | {runtime} | {precision} | {report.verdict} | {report.checked} | {said} |", flush=True
