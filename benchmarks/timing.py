@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 HERE = Path(__file__).absolute().parent
-NPUDOCTOR = [sys.executable, "-m", "npudoctor"]
+NPUDOCTOR = [sys.executable, HERE / "narrated.py"]
 BARE_COMPILE = [sys.executable, HERE / "bare_compile.py"]
-OFFLINE = ["--platform", "lunar-lake"]
+OFFLINE = ["--platform", "lunar-lake", "--no-cache"]
 
 
 @dataclass
