@@ -94,6 +94,8 @@ class Inquiry:
                     reducer.result = before
         finally:
             found = files.save(reducer.result, final=True)
+        if reducer.result.flaky and not self._control:
+            self.note_wavering()
         if found and any(limit.passed for limit in found.thresholds):
             self.case.evidence.add(SizesMatter(self.fault, found, self.oracle.patience(reducer.result.graph)))
 

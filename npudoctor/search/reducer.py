@@ -58,10 +58,7 @@ class Reducer:
             self.minimize()
         while self._adopt_any(bodies.thinned(self.result.graph.model)):
             continue
-        self._confirm(1)
-        if self.result.flaky and self.result.failures and self.oracle.attempts == 1:  # some cuts passed by luck
-            self.oracle = self.oracle.for_flaky_failure()
-            self.minimize()
+        self._settle(1)
 
     def replace_weights(self) -> None:
         """So that the reproducer gives nothing of the model away."""
@@ -79,7 +76,7 @@ class Reducer:
             self._shrink(dimension)
         if self.result.thresholds:
             self.minimize()
-        self._confirm(_CONFIRMATIONS)
+        self._settle(_CONFIRMATIONS)
         if shrinks:
             self._find_passing()
 
@@ -119,6 +116,13 @@ class Reducer:
         named = named_nodes(self.oracle.failure, cutter.model)[:_MOST_SUSPECTS]
         shifting = {node.op_type: node for node in reversed(data_dependent_nodes(cutter.model))}
         return [cutter.nodes.index(node) for node in (*named, *list(shifting.values())[:_MOST_SUSPECTS])]
+
+    def _settle(self, runs: int) -> None:
+        self._confirm(runs)
+        if self.result.flaky and self.result.failures and self.oracle.attempts == 1:  # some cuts passed by luck
+            self.oracle = self.oracle.for_flaky_failure()
+            self.minimize()
+            self._confirm(_CONFIRMATIONS + FLAKY_ATTEMPTS)
 
     def _confirm(self, runs: int) -> None:
         """Quick trials cut corners. If one misled the search, this goes back to the last graph that does fail."""
