@@ -70,6 +70,12 @@ def test_plain_rounding_raises_no_alarm(spreads, offsets, rows, tmp_path):
     assert accuracy.compared and not accuracy.problem
 
 
+def test_rows_that_repeat_do_not_make_an_offset_of_two_values_that_lie_close(tmp_path):
+    feeds = [{"x": np.repeat(randoms(1, 24, seed=seed), 16, axis=0)} for seed in (1, 2)]
+    bench = regression(tmp_path, [1, 1, 0.01], [0, 0, 1], feeds=feeds)
+    assert not bench.judge(bench.altered("y", lambda y: y * 1.005), "f16").problem
+
+
 def test_a_few_dead_columns_among_many_may_be_flushed(tmp_path):
     bench = regression(tmp_path, [1] * 380 + [1e-9] * 4, [0] * 380 + [1e-8] * 4)
     assert not bench.judge(bench.altered("y", in_fp16), "f16").problem

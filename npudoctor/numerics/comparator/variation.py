@@ -55,7 +55,9 @@ def _errors(differences: Array, values: Array, rule: Rule) -> Iterator[float]:
     differences, values, known = differences[:, used], values[:, used], known[:, used]
     if not values.size:
         return
-    samples, means, spreads = known.sum(axis=0), np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+    is_new = np.append(True, (values[1:] != values[:-1]).any(axis=1))  # a row that repeats is no further sample
+    samples = np.maximum(known[is_new].sum(axis=0), 1)
+    means, spreads = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
     is_few, is_sampled = len(means) <= _FEW_COLUMNS, samples >= _FEWEST_SAMPLES
     is_offset = np.abs(means) > (_HIDING_OFFSET * spreads if is_few else _LARGE_OFFSET * np.maximum(spreads, 1))
     is_centred = (
