@@ -74,7 +74,7 @@ class MadeUp:
         values = np.asarray(chosen[number % len(chosen)].draw(random, number))
         assert dtype is not None
         if values.dtype.kind == "f" and dtype.is_floating_point():
-            values = np.clip(values, float(max(dtype.min, -3e38)), float(min(dtype.max, 3e38))).astype(np.float32)
+            values = np.clip(values, max(float(dtype.min), -3e38), min(float(dtype.max), 3e38)).astype(np.float32)
         return np.array(values, dtype.numpy(), order="C")
 
     @cached_property
