@@ -11,7 +11,9 @@ from npudoctor.graph.arrays import Array, Feed
 from npudoctor.graph.defaults import given_defaults, without_defaults
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import operators
+from npudoctor.graph.rewrites.functions import opened
 from npudoctor.graph.store import GraphFile, Store
+from npudoctor.graph.widening import has_halves, widen
 from npudoctor.numerics.accuracy import Accuracy, PlayAccuracy, Precision
 from npudoctor.numerics.allowances import Simulation
 from npudoctor.numerics.comparator import Rule
@@ -36,6 +38,7 @@ class Referee:
         self.store = store
         self._witnesses, self._tolerance = witnesses, tolerance
         self._testimony = Testimony()
+        self._widened: dict[str, GraphFile] = {}
 
     def reference(
         self, graph: GraphFile, feeds: Sequence[Feed], *, suspect: str = "", purpose: str = _REFERENCE
@@ -60,6 +63,11 @@ class Referee:
         witness = next(self._called_for(graph, feeds), None)
         answer = self._ask(witness, graph, feeds, _REFERENCE) if witness and witness.implementation != suspect else None
         return answer if isinstance(answer, Outcome) and (answer.kind, answer.stage) == ("error", "infer") else None
+
+    def as_written(self, graph: GraphFile, feeds: Sequence[Feed], purpose: str) -> list[Feed] | Outcome:
+        """Returns the most trusted witness's outputs, with no FP16 widened. Only that one keeps every Cast."""
+        able = [witness for witness in self._witnesses[:1] if witness.takes(graph)]
+        return self._testimony.of(able[0], graph, feeds, purpose) if able else most_telling([])
 
     def finite(self, graph: GraphFile, feeds: Sequence[Feed], *, suspect: str = "") -> list[bool]:
         """Says for each feed whether the reference's outputs are finite. A feed on which they are not proves nothing.
@@ -129,15 +137,17 @@ class Referee:
                 self.store.save(without_defaults(graph.load(), defaults)),
                 [defaults | feed for feed in feeds],
             )
-        answer = self._testimony.of(witness, graph, feeds, purpose)
-        is_refused = isinstance(answer, Outcome) and answer.verdict == "error" and answer.stage != "infer"
-        if is_refused and graph.format is ONNX and _idle_casts(graph.model):
-            model = graph.load()
-            for node in _idle_casts(model):
-                node.op_type = "Identity"
-                node.attributes.clear()
-            return self._testimony.of(witness, self.store.save(model), feeds, purpose)
-        return answer
+        return self._testimony.of(witness, self.in_fp32(graph), feeds, purpose)
+
+    def in_fp32(self, graph: GraphFile) -> GraphFile:
+        """Returns the graph as a witness gets it: with what it has in FP16 widened."""
+        if graph.format is not ONNX or graph.key in self._widened:
+            return self._widened.get(graph.key, graph)
+        wide = graph
+        if has_halves(graph.model):
+            widen(model := opened(graph.model))
+            wide = self.store.save(model)
+        return self._widened.setdefault(graph.key, wide)
 
     def _hear(
         self, hearings: list[Hearing], graph: GraphFile, feeds: list[Feed], suspect: str
@@ -195,12 +205,6 @@ def _is_finite(array: Array) -> bool:
     if array.dtype.kind != "f" or not array.size:
         return True
     return bool(np.isfinite(array.max()))
-
-
-def _idle_casts(model: ir.Model) -> list[ir.Node]:
-    """Casts from FP16 to FP16. Converters leave them, and without its optimizer a runtime may refuse them."""
-    casts = (node for node in model.graph.all_nodes() if node.op_type == "Cast")
-    return [n for n in casts if all(x is not None and x.dtype == ir.DataType.FLOAT16 for x in (*n.inputs, *n.outputs))]
 
 
 def _play(
