@@ -95,9 +95,10 @@ class Editor:
         assert node.graph is not None
         node.graph.insert_before(node, self._take_for(node.graph))
 
-    def append(self) -> None:
-        """Places what was made so far at the end of the main graph."""
-        self._model.graph.extend(self._take_for(self._model.graph))
+    def append(self, body: ir.Graph | None = None) -> None:
+        """Places what was made so far at the end of the main graph, or of that body."""
+        graph = self._model.graph if body is None else body
+        graph.extend(self._take_for(graph))
 
     def discard(self) -> None:
         """Forgets what was made and not placed, so that it no longer counts as a reader of anything."""
