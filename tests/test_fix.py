@@ -29,14 +29,14 @@ def test_three_faults_are_removed_in_turn_and_the_bundle_shows_each(scripted, tm
     words = "--platform", "4000", "--openvino", settings.openvino, "--no-dumps", "--out", "o"
     done = cli("fix", save(model, tmp_path / "m.onnx"), "-o", "fixed.onnx", *words, cwd=tmp_path)
     report = read_report(tmp_path / "o/report.json")
-    assert (done.returncode, report.fixed, report.checked) == (0, "fixed.onnx", "compile")
+    assert (done.returncode, report.fixed, report.checked) == (0, "fixed.onnx", "emulate")
     assert [(fault.kind, fault.operators) for fault in report.faults[1:]] == [
         ("abort", ["Softplus"]),
         ("error", ["Sub"]),
     ]
     assert report.faults[0].remedy == "static shapes" and all(fault.remedy for fault in report.faults)
     assert not any("NPU_TILES" in compiled["config"] for compiled in scripted.compiles())
-    assert headline(report).endswith("as fixed.onnx and, through fixed_chain.py, for any L")
+    assert "as fixed.onnx and, through fixed_chain.py, for any L, and is right in emulated FP16" in headline(report)
     feed = {"x": randoms(1, 256)}
     np.testing.assert_allclose(
         *(run_on_cpu(m, feed)[0] for m in (onnx.load(tmp_path / "fixed.onnx"), model)), atol=1e-5

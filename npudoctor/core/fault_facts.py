@@ -11,6 +11,8 @@ from npudoctor.core.remedies import Remedies, Skipped
 from npudoctor.core.setups import Plan, Setup
 from npudoctor.core.trial import Trial
 from npudoctor.numerics.accuracy import Accuracy
+from npudoctor.precision.arithmetic import Arithmetic
+from npudoctor.precision.harm import Harms
 from npudoctor.supervisor.outcome import Outcome
 
 _LUCK = 0.01
@@ -60,6 +62,18 @@ class FirstWrongNode(AboutFault):
     label: str
     operator: str
     is_exact: bool  # the graph up to the node before it was seen to be right
+
+
+class HarmedByFp16(AboutFault):
+    """An emulation that computes so is as wrong as the target."""
+
+    arithmetic: Arithmetic
+    accuracy: Accuracy | None  # of that emulation
+    harms: Harms | None
+
+
+class NotByFp16(AboutFault):
+    """No emulation is, even with the sums inside operators in FP16."""
 
 
 class Isolated(AboutFault):

@@ -9,7 +9,7 @@ from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.profiles.profile import Work
 from npudoctor.supervisor.outcome import Outcome, Verdict
 
-Checked = Literal["compile", "infer", "compare"]
+Checked = Literal["compile", "emulate", "infer", "compare"]
 Result = Literal["passes", "same", "different", "inconclusive", "unavailable", "skipped"]
 
 
@@ -86,6 +86,8 @@ class Headroom(Struct, kw_only=True, frozen=True):
     scale8: bool | None  # whether the model's guard against overflow was on; None if it has none
     feeds: int
     layers: list[tuple[str, float]]  # the largest magnitude of each, in the graph's order
+    typical: list[float] = []  # the mean magnitude of each
+    errors: list[tuple[str, float]] = []  # of the layers under emulation, where FP16 was found to do harm
     of: str = ""  # the workaround that it was measured for, if not the model as given
 
 

@@ -27,6 +27,7 @@ class Remedy(ABC):
     informs: bool = field(default=False, kw_only=True)  # it helps to explain, and is never advised
     risky: bool = field(default=False, kw_only=True)  # it is proved only if nothing safer works
     changes_graph: ClassVar[bool] = False
+    is_aimed: ClassVar[bool] = False  # it was seen to mend this very fault under emulation, so it needs no cut
     moves_culprit: ClassVar[bool] = False  # off the target, so that the fault is gone whatever fails next
 
     @property
@@ -315,7 +316,7 @@ class Rewriting(Remedy, Edit):
 
     rewrite: Rewrite
     pattern: GraphFile | None = None
-    changes_graph = True
+    changes_graph = by_part = True
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -16,11 +16,11 @@ from npudoctor.errors import InputError, UnavailableError
 from npudoctor.explain.explanation import Explanation
 from npudoctor.graph.formats import Format
 from npudoctor.graph.store import GraphFile
-from npudoctor.numerics.headroom import FP16_MAX
+from npudoctor.numerics.accuracy import Accuracy
+from npudoctor.numerics.comparator import FP16_MAX
+from npudoctor.precision.arithmetic import MARGIN
 from npudoctor.supervisor.conversation import about_children
 from npudoctor.supervisor.outcome import Outcome, Verdict
-
-SAFE_MARGIN = 4  # below FP16's limit; real inputs reach further than a few made-up ones
 
 
 class Loaded(Fact):
@@ -260,6 +260,31 @@ class ReducedOffline(Fact): ...
 class ReductionCutShort(Caveat): ...
 
 
+class Emulated(Fact):
+    """A compile was followed by an emulation of FP16."""
+
+
+class NotEmulated(Fact):
+    """At most one field says why. With none, the time ran out."""
+
+    kind: Format | None = None
+    why_not_fed: str | None = None
+    failure: Outcome | None = None
+    accuracy: Accuracy | None = None  # nothing could be compared
+
+
+class Precaution(Fact):
+    """`fix` began by giving the model more room in FP16."""
+
+    name: str  # of the remedy
+
+
+class ScaledFar(Caveat):
+    """Scales were chosen on made-up inputs, at which values are far beyond FP16."""
+
+    peak: float
+
+
 class HeadroomMeasured(Fact):
     case: HeadroomCase
     headroom: Headroom
@@ -269,8 +294,17 @@ class HeadroomMeasured(Fact):
     has_repair: bool = False  # the report offers another graph, so it must say which one was measured
 
     @property
+    def shows_a_named_harm(self) -> bool:
+        """Then it is only for the page, as the fault has been put into words."""
+        return bool(self.headroom.errors) and self.in_use and not self.cure
+
+    @property
     def warns(self) -> bool:
-        return self.in_use and max(peak for _, peak in self.headroom.layers) * SAFE_MARGIN > FP16_MAX
+        return (
+            self.in_use
+            and not self.shows_a_named_harm
+            and max(peak for _, peak in self.headroom.layers) * MARGIN > FP16_MAX
+        )
 
 
 class HeadroomUnknown(Fact):

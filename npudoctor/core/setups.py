@@ -17,6 +17,7 @@ from npudoctor.graph.spans import Span
 from npudoctor.graph.store import GraphFile, Store
 from npudoctor.loader.plan import Step
 from npudoctor.numerics.referee import Referee
+from npudoctor.precision.bench import Bench
 from npudoctor.serving.obstacles import Obstacle
 from npudoctor.serving.program import Cpu
 from npudoctor.serving.service import Served, serves
@@ -138,6 +139,7 @@ class Edit(ABC):
     """Turns one plan into another. It must be hashable, as each plan is made only once."""
 
     keeps_sizes_open: ClassVar[bool] = False  # it edits the model as it came, and sizes are fixed only to test it
+    by_part: ClassVar[bool] = False  # it edits each graph on its own, so it also fits the model in one piece
 
     @property
     def exact(self) -> bool:
@@ -153,6 +155,13 @@ class Workshop(Protocol):
 
     store: Store
     referee: Referee
+    fp16: Bench
+
+    @property
+    def has_own_inputs(self) -> bool: ...
+
+    def repeatable(self, graph: GraphFile) -> GraphFile | None:
+        """Returns the graph in a form that draws the same numbers on each run, if it has one."""
 
     @property
     def cpu(self) -> Cpu: ...

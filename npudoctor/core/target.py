@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from npudoctor.loader.plan import Where
+from npudoctor.precision.arithmetic import Arithmetic
 from npudoctor.supervisor.child import Command
 from npudoctor.supervisor.outcome import Outcome
 
 if TYPE_CHECKING:
     from npudoctor.numerics.accuracy import Precision
 
-Reach = Literal["compile", "simulate", "run"]
+Reach = Literal["compile", "emulate", "simulate", "run"]
 DEVICE_STAGES = ("load", "infer", "benchmark")
 
 
@@ -42,7 +43,12 @@ class Target:
 
     @property
     def infers(self) -> bool:
-        return self.reach != "compile"
+        return self.reach in ("simulate", "run")
+
+    @property
+    def emulates(self) -> bool:
+        """Whether an emulation of FP16 stands in for the inference that it cannot do."""
+        return not self.infers and self.toolchain.arithmetic(self, Outcome(verdict="pass")).narrows
 
     @property
     def uses_hardware(self) -> bool:
@@ -134,6 +140,10 @@ class Toolchain(ABC):
     def freezes_defaults(self, target: Target) -> bool:
         """Says whether it reads an input that has a default as a constant, which no feed can change."""
         return False
+
+    def arithmetic(self, target: Target, outcome: Outcome) -> Arithmetic:
+        """Returns what is known of how the target computes in FP16."""
+        return Arithmetic(narrows=self.precision(target, outcome) == "f16")
 
     def implementation(self, target: Target) -> str:
         """Returns a name that is the same for targets that share their kernels or their reader."""

@@ -1,6 +1,6 @@
 """The roles of a toolchain that knows its vendor's stack: what to try, what a trial means, and the hardware."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -33,6 +33,10 @@ class Adviser(Role):
 
     def leave_to_cpu(self, target: Target) -> str | None:
         """Returns the option that takes the names of nodes to run on the CPU, one on each line."""
+        return None
+
+    def in_fp32(self, target: Target, operators: Collection[str]) -> SetOption | None:
+        """Returns the option with which its compiler keeps these ONNX operators in FP32."""
         return None
 
     def without_device(self, target: Target, failure: Outcome) -> Target | None:

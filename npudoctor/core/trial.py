@@ -9,6 +9,7 @@ from npudoctor.supervisor.outcome import Outcome
 MACHINE_STOPPED = "machine-stopped"
 DECLINED = "declined"  # too much of the graph was left to the CPU
 SLOW = "slow"  # a pass, to whoever wants a faster one
+EMULATE = "emulate"  # the stage after a compile, where no device can run the model
 
 
 class Trial(Outcome, kw_only=True):
@@ -22,6 +23,10 @@ class Trial(Outcome, kw_only=True):
     accuracy: Accuracy | None = None
     placement: Placement | None = None
     model_map: list[Stretch] = []
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.stage == EMULATE
 
     @property
     def is_not_finite_in_fp32_too(self) -> bool:

@@ -227,5 +227,5 @@ def _after_failure(session: Session, case: Case, baseline: Baseline, diagnose: b
         engine.diagnose(fault)
         engine.write_reproducers()
         look_inside(case, fault)
-    if not try_versions and Installer.of(target).release(target):
+    if not (try_versions or baseline.trial.is_emulated) and Installer.of(target).release(target):
         case.evidence.add(ReleasesNotTried(target))

@@ -1,12 +1,15 @@
 """Give me a model that runs there."""
 
+from functools import partial
 from pathlib import Path
 
 from npudoctor.core.evidence import Fault
 from npudoctor.core.fault_facts import Cure, Shipped
 from npudoctor.core.options import Options
-from npudoctor.core.run_facts import Baseline, FileWritten, InputsRefused, NothingWritten
+from npudoctor.core.run_facts import Baseline, FileWritten, InputsRefused, NothingWritten, Precaution
+from npudoctor.core.setups import Setup
 from npudoctor.core.strategy import Goal
+from npudoctor.graph.formats import ONNX
 from npudoctor.jobs.check import Inputs, as_request, input_paths, open_case, take_baseline
 from npudoctor.jobs.output_files import files_of, guard_chain, guard_output
 from npudoctor.jobs.session import Session, Show, run_session
@@ -17,6 +20,7 @@ from npudoctor.search.case import Case
 from npudoctor.search.measuring import look_inside, measure_headroom
 from npudoctor.search.shipping import Shipper
 from npudoctor.settings import Request, Settings
+from npudoctor.strategies.precision.precaution import precaution
 from npudoctor.text import default_folder
 
 
@@ -44,6 +48,7 @@ def fix(
         guard_chain(path, session.files)
         case, setup = open_case(session, model, request, inputs)
         session.take_over(path, case, setup)
+        setup = _with_room_in_fp16(case, setup)
         baseline = take_baseline(case, setup, will_diagnose=True)
         if baseline.trial.passed:
             _hand_over(session, case, baseline, path)
@@ -54,13 +59,28 @@ def fix(
     return run_session("fix", folder, given, options or Options(), progress or Progress(), show, job, [path])
 
 
+def _with_room_in_fp16(case: Case, setup: Setup) -> Setup:
+    """Where no device can show that the file is right, it must not rest on a thin margin."""
+    if not (setup.target.emulates and case.model.is_authored and case.graph(setup.variant).format is ONNX):
+        return setup
+    case.choose_sizes(setup.variant)
+    if case.sizes_refused or not (remedy := precaution(case, setup, partial(case.other_scales, setup.variant))):
+        return setup
+    case.evidence.add(Precaution(remedy.name))
+    return remedy.apply(setup)
+
+
 def _hand_over(session: Session, case: Case, passed: Baseline, path: Path) -> None:
     Shipper(case, session.files, session.progress, path).write(passed.setup)
     try:
         session.engine(case, Goal(file=path)).improve(passed.setup, passed.trial)
     finally:
         cure = case.evidence.last(Cure)
-        case.evidence.add(FileWritten(str(path), cure.trial if cure else passed.trial, is_unchanged=not cure))
+        case.evidence.add(
+            FileWritten(
+                str(path), cure.trial if cure else passed.trial, is_unchanged=not (cure or passed.setup.variant.edits)
+            )
+        )
     case.choose_sizes(passed.setup.variant)
     measure_headroom(case, passed.setup.variant)
 

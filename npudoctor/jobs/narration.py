@@ -25,7 +25,8 @@ def narrate(item: Fact, progress: Progress, goes_on_after_a_cure: bool) -> None:
             progress.interim(text)
     match item:
         case Baseline(trial=trial, model=model) if model and trial.passed:
-            progress.interim("The model compiles." if trial.stage == "compile" else "The model compiles and infers.")
+            has_inferred = trial.stage not in ("compile", "emulate")
+            progress.interim("The model compiles and infers." if has_inferred else "The model compiles.")
         case Baseline(trial=trial, model=model, name="") if model:
             progress.interim(in_words(trial))
         case Fault(applied=applied) if applied:

@@ -37,6 +37,7 @@ from npudoctor.report.conclusions import verdict
 from npudoctor.report.conclusions.changes import changes_since
 from npudoctor.report.conclusions.experiments import experiments
 from npudoctor.report.conclusions.faults import distinct_faults, fault_found
+from npudoctor.report.conclusions.fp16_words import precision_found
 from npudoctor.report.conclusions.inputs import about_scales, inputs_used
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.picture import picture
@@ -94,6 +95,7 @@ def build_report(evidence: Evidence, around: Surroundings) -> Report:
         releases=releases.releases if releases else None,
         accuracy=baseline.trial.accuracy if baseline and not rows else None,
         placement=placed.placement if (placed := _placed(evidence)) and not rows else None,
+        precision=precision_found(evidence),
         headroom=[found.headroom for found in evidence.of(HeadroomMeasured)],
         layer_errors=list(layers.layers) if layers else [],
         model_map=_model_map(evidence),

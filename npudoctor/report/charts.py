@@ -7,11 +7,16 @@ from dataclasses import dataclass
 
 from npudoctor.core.records import Headroom, Operator
 from npudoctor.core.trial import Trial
-from npudoctor.numerics.headroom import FP16_MAX
+from npudoctor.precision.arithmetic import LARGEST, SMALLEST_NORMAL
 
 WIDTH, HEIGHT = 820, 150
 BOX_WIDTH, BOX_HEIGHT = 250, 56
 _GAP = 28
+_LEAST_ERROR, _MOST_ERROR = -4, 1  # powers of ten: from 0.01% to 1000%
+_ERROR_TICKS = [
+    (f"{100 * 10.0**power:g}%", HEIGHT * (_MOST_ERROR - power) / (_MOST_ERROR - _LEAST_ERROR))
+    for power in range(_LEAST_ERROR, _MOST_ERROR)
+]
 
 
 @dataclass
@@ -32,10 +37,22 @@ class Timeline:
 
 
 @dataclass
-class Peaks:
-    lines: list[tuple[Headroom, str]]
+class Band:
+    """One model's layers, as SVG points."""
+
+    title: str
+    peaks: str
+    area: str  # from each layer's peak down to its typical value
+    errors: str
+
+
+@dataclass
+class Ranges:
+    bands: list[Band]
     ticks: list[tuple[str, float]]
-    limit: float
+    largest: float  # the heights of FP16's limits
+    smallest: float
+    error_ticks: list[tuple[str, float]]
 
 
 @dataclass
@@ -86,32 +103,46 @@ def timeline(trial: Trial) -> Timeline | None:
     )
 
 
-def peaks(headrooms: Sequence[Headroom]) -> Peaks:
-    """On a logarithmic scale."""
-    low = -2
-    high = max(5, math.ceil(math.log10(max(max(peak, 1) for h in headrooms for _, peak in h.layers))))
+def ranges(headrooms: Sequence[Headroom]) -> Ranges:
+    """On a logarithmic scale. What lies beyond it is drawn at its edge."""
+    largest = max(peak for headroom in headrooms for _, peak in headroom.layers)
+    low, high = -6, min(max(6, math.ceil(math.log10(max(largest, 1)))), 12)
 
-    def height(power: float) -> float:
-        return HEIGHT * (high - power) / (high - low)
+    def line(values: Sequence[float]) -> str:
+        return _along(values, low, high)
 
-    lines = []
+    def height(value: float) -> float:
+        return HEIGHT * (high - math.log10(value)) / (high - low)
+
+    bands = []
     for headroom in headrooms:
-        places = [WIDTH * index / max(len(headroom.layers) - 1, 1) for index in range(len(headroom.layers))]
-        powers = [math.log10(max(peak, 10.0**low)) for _, peak in headroom.layers]
-        lines.append((headroom, _points(places, powers, low, high)))
-    ticks = [(f"{10.0**power:g}", height(power)) for power in range(low, high, max(2, (high - low) // 4))]
-    return Peaks(lines, ticks, height(math.log10(FP16_MAX)))
+        peaks, floor = line([peak for _, peak in headroom.layers]), line(headroom.typical).split()
+        area = " ".join([peaks, *reversed(floor)]) if floor else ""
+        bands.append(Band(_title(headroom), peaks, area, _error_line(headroom.errors)))
+    ticks = [(f"{10.0**power:g}", height(10.0**power)) for power in range(low, high, 2 if high < 9 else 3)]
+    return Ranges(bands, ticks, height(LARGEST), height(SMALLEST_NORMAL), _ERROR_TICKS)
 
 
 def errors(layers: Sequence[tuple[str, float]]) -> Errors:
-    """On a logarithmic scale, from 0.01% to 1000%."""
-    low, high = -4, 1
-    powers = [min(math.log10(max(error, 10.0**low)), high) for _, error in layers]
-    places = [WIDTH * index / max(len(layers) - 1, 1) for index in range(len(layers))]
     before = itertools.accumulate([0.0, *(error for _, error in layers)], max)
     rises = [error - most for (_, error), most in zip(layers, before, strict=False)]
-    ticks = [(f"{100 * 10.0**power:g}%", HEIGHT * (high - power) / (high - low)) for power in range(low, high)]
-    return Errors(_points(places, powers, low, high), ticks, layers[rises.index(max(rises))][0])
+    return Errors(_error_line(layers), _ERROR_TICKS, layers[rises.index(max(rises))][0])
+
+
+def _title(headroom: Headroom) -> str:
+    if headroom.of:
+        return "with the workaround"
+    return "as given" if headroom.scale8 is None else "scale8 on" if headroom.scale8 else "scale8 off"
+
+
+def _error_line(layers: Sequence[tuple[str, float]]) -> str:
+    return _along([error for _, error in layers], _LEAST_ERROR, _MOST_ERROR)
+
+
+def _along(values: Sequence[float], low: int, high: int) -> str:
+    """Spreads the values over the width, each at the height of its power of ten."""
+    places = [WIDTH * index / max(len(values) - 1, 1) for index in range(len(values))]
+    return _points(places, [min(math.log10(max(value, 10.0**low)), high) for value in values], low, high)
 
 
 def _points(places: Sequence[float], values: Sequence[float], low: float, high: float) -> str:

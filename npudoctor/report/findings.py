@@ -63,6 +63,19 @@ class Picture(Struct, frozen=True):
     after: list[Block] = []  # with the best workaround that changes the model
 
 
+class HarmedNode(Struct):
+    name: str
+    operator: str
+    how: Literal["overflow", "underflow", "rounding"]
+
+
+class PrecisionFound(Struct):
+    """FP16 explains a wrong result."""
+
+    nodes: list[HarmedNode]
+    spread: bool = False  # digits are lost at many more
+
+
 class Experiment(Struct, kw_only=True):
     """One change, on a small failing graph and, if it passed there, on the whole model."""
 

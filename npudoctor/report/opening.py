@@ -62,12 +62,18 @@ def _what_happened(report: Report, failure: Failure) -> str:
         return f"The software for {place} {_WHAT[report.verdict]} before it has read the model."
     if failure.stage in _PREPARING:
         return f"Getting {report.models[0].name} ready for {place} {_WHAT[report.verdict]}."
+    if failure.stage == "emulate":
+        return (
+            f"{report.models[0].name} {_WHAT[report.verdict]} when it is computed with 16-bit numbers, as an NPU does."
+        )
     return f"Running {report.models[0].name} on {place} {_WHAT[report.verdict]}."
 
 
 def _how_far_it_was_shown(way: Workaround) -> str:
     if way.route == "device":
         return "Nothing that was tried makes it run there, but it did run on another device."
+    if way.verified_stage == "emulate":
+        return "There is a way around it: with this change the whole model compiled, and was right in an emulation."
     if way.verified_stage == "compile":
         return "There is a way around it: with this change the whole model compiled, but it was not run."
     return "There is a way around it: with this change the whole model ran."

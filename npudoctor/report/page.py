@@ -36,7 +36,7 @@ def page(report: Report, logs: Mapping[str, str]) -> str:
         timeline=charts.timeline(first) if first else None,
         reproducers=reproducers,
         errors=charts.errors(report.layer_errors) if report.layer_errors else None,
-        peaks=charts.peaks(report.headroom) if report.headroom else None,
+        ranges=charts.ranges(report.headroom) if report.headroom else None,
         logs={name: text[-_SHOWN_LOG:] for name, text in logs.items()},
     )
     return printable(html)

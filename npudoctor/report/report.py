@@ -16,7 +16,17 @@ from npudoctor.host.event_parsing import Event
 from npudoctor.host.facts import Check
 from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.profiles.profile import Profile, Spelling
-from npudoctor.report.findings import Cell, Experiment, Failure, FaultFound, InputsUsed, ModelFacts, Picture, Workaround
+from npudoctor.report.findings import (
+    Cell,
+    Experiment,
+    Failure,
+    FaultFound,
+    InputsUsed,
+    ModelFacts,
+    Picture,
+    PrecisionFound,
+    Workaround,
+)
 from npudoctor.supervisor.dumps import Dump
 from npudoctor.supervisor.outcome import Verdict
 from npudoctor.text import as_unicode, decode, read_bytes
@@ -45,6 +55,7 @@ class Report(Struct, kw_only=True):
     releases: Releases | None = None
     accuracy: Accuracy | None = None
     placement: Placement | None = None
+    precision: PrecisionFound | None = None
     headroom: list[Headroom] = []
     layer_errors: list[tuple[str, float]] = []
     model_map: list[tuple[str, float, float]] = []  # stretches of the graph: where each runs, its start and its end

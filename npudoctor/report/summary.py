@@ -27,6 +27,7 @@ VERDICTS = {
 # For one model, and for several.
 DEPTHS = {
     "compile": ("compiles", "compile"),
+    "emulate": ("compiles, right in emulated FP16", "compile, right in emulated FP16"),
     "infer": ("runs (not all outputs compared)", "run (not all outputs compared)"),
     "compare": ("runs and is right", "run and are right"),
 }
@@ -65,18 +66,26 @@ def headline(report: Report) -> str:
     subject = report.models[0].name if len(report.models) == 1 else count(len(report.models), "model")
     subject = report.ran_on.get("program", subject)
     place = f" on {report.ran_on['target']}" if "target" in report.ran_on else ""
-    depth = f" {DEPTHS[report.checked][len(report.models) > 1]}" if report.checked else ""
+    reached = "compile" if report.checked == "emulate" else report.checked  # the rest follows the place
+    depth = f" {DEPTHS[reached][len(report.models) > 1]}" if reached else ""
     if report.interrupted and not report.failure:
         return f"INTERRUPTED: {subject}{place}"
     if report.fixed and report.failure:
-        return f"FIXED: {subject} now{depth}{place}, as {report.fixed}{_how_fixed(report)}{_on_what(report)}"
+        scope = f"{_how_fixed(report)}{_if_emulated(report)}{_on_what(report)}"
+        return f"FIXED: {subject} now{depth}{place}, as {report.fixed}{scope}"
     if report.command == "smoke" and any(row.verdict != "pass" for row in report.measurements):
         return _mixed_headline(report, subject + place)
     if report.verdict != "pass":
-        return f"{VERDICTS[report.verdict]}: {subject}{place}{_on_what(report)}"
+        return f"{VERDICTS[report.verdict]}: {subject}{place}{_if_emulated(report)}{_on_what(report)}"
     sizes = f", at {describe_sizes(report.sizes, 4)}" if report.sizes else ""
     word = "PASS, BUT NOT WITH --strict" if report.objections else "PASS"
-    return f"{word}: {subject}{depth}{place}{sizes}{_on_what(report)}"
+    return f"{word}: {subject}{depth}{place}{sizes}{_if_emulated(report)}{_on_what(report)}"
+
+
+def _if_emulated(report: Report) -> str:
+    if report.checked == "emulate":
+        return f", and {'are' if len(report.models) > 1 else 'is'} right in emulated FP16"
+    return ", in emulated FP16" if report.failure and report.failure.stage == "emulate" and not report.fixed else ""
 
 
 def _on_what(report: Report) -> str:
@@ -235,6 +244,8 @@ def _row(row: Measurement) -> list[str]:
 def _pass(report: Report) -> str:
     if not report.accuracy:
         return "It compiles."
+    if report.checked in ("compile", "emulate"):
+        return f"It compiles. Emulated in FP16, against FP32: {report.accuracy.summary}."
     return f"It compiles, loads and infers. Against FP32 on the CPU: {report.accuracy.summary}."
 
 

@@ -51,8 +51,8 @@ def require_readable(case: Case, setup: Setup) -> None:
 
 def note_what_is_left(case: Case, setup: Setup) -> None:
     """Says what a trial of the whole model does not reach."""
-    graph, is_offline = case.graph(setup.variant), not setup.target.infers
-    why_not_fed = None if is_offline or case.feeds(graph) else case.why_not_fed(graph)
+    graph, is_offline = case.graph(setup.variant), setup.target.reach == "compile"
+    why_not_fed = None if not setup.target.infers or case.feeds(graph) else case.why_not_fed(graph)
     branches = [label(node) for node in graph.model.graph.all_nodes() if node.op_type == "If"]
     case.evidence.add(Unreached(is_offline, why_not_fed, branches))
 

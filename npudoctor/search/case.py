@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from npudoctor.core.emulating import subject_of
 from npudoctor.core.evidence import Evidence
 from npudoctor.core.family import Model
 from npudoctor.core.remedies import Fold
@@ -35,7 +36,9 @@ from npudoctor.numerics.randomness import is_random, with_fixed_noise
 from npudoctor.numerics.referee import Referee
 from npudoctor.numerics.taps import recorded_values
 from npudoctor.numerics.ties import may_agree_by_luck, show_scores
+from npudoctor.precision.bench import Bench
 from npudoctor.search.cpu import SupervisedCpu
+from npudoctor.search.emulating import compiled_and_emulated
 from npudoctor.search.placing import with_placement
 from npudoctor.serving.planner import Planner
 from npudoctor.serving.wishes import Wishes
@@ -61,7 +64,7 @@ class Case:
     ) -> None:
         """`inputs`: the user's own files and folders of feeds, which must fit that variant."""
         self.lab, self.referee, self.evidence, self.model = lab, referee, evidence, model
-        self.store = referee.store
+        self.store, self.fp16 = referee.store, Bench(referee, model.domain)
         self._planners: dict[str, Planner] = {}
         self._plans: dict[Hashable, Plan] = {}
         self._planning = threading.RLock()
@@ -212,6 +215,8 @@ class Case:
 
     def order(self, graph: GraphFile, setup: Setup, purpose: str, infers: bool = True, compares: bool = True) -> Order:
         """Returns a trial that goes as far as is asked, and as the target can."""
+        if setup.target.reach == "emulate":  # it has no compiler, so what it reads is what its emulation starts from
+            graph = self.referee.in_fp32(graph)
         feeds = self.feeds(graph) if infers and setup.target.infers else []
         if setup.target.reach == "simulate" and self.model.domain.knows_its_model and not self.given:
             feeds = feeds[-FEW_FEEDS:]
@@ -227,10 +232,14 @@ class Case:
         return [name for name in optional_inputs(graph.model) if name in self.given.feeds[0]]
 
     def orders(self, setup: Setup, purpose: str) -> list[Order]:
-        """Returns a trial of each part that is on the target.
+        """Returns a trial of each part that is on the target. If that only compiles, the first is also emulated."""
+        first, *others = self._orders(setup, purpose)
+        return [replace(first, emulation=subject_of(self, setup)) if setup.target.emulates else first, *others]
 
-        An edited model must give the original's outputs. One that is meant to alter them is held against itself, or
-        its allowance would hide the target's own errors.
+    def _orders(self, setup: Setup, purpose: str) -> list[Order]:
+        """An edited model must give the original's outputs.
+
+        One that is meant to alter them is held against itself, or its allowance would hide the target's own errors.
         """
         plan = self.plan(setup.variant)
         if not plan.chain:
@@ -254,6 +263,11 @@ class Case:
 
     def run(self, order: Order, cancel: threading.Event | None = None) -> Trial:
         """Runs the order. A pass whose outputs are wrong comes back as a wrong result."""
+        if order.emulation:
+            trial = compiled_and_emulated(self, order, partial(self.run, replace(order, emulation=None), cancel))
+            trial = _with_accuracy(trial, trial.accuracy) if trial.accuracy else trial
+            self.lab.amend(trial)
+            return trial
         verdict_feeds, scales = order.feeds, order.scales if order.feeds and order.original else {}
         order = replace(order, feeds=[*verdict_feeds, *chain(*scales.values())], scales=scales)
         recorded, outputs = self.lab.run(order, cancel)

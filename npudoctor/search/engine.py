@@ -49,11 +49,14 @@ class Engine:
         fault: Fault | None = first
         while fault and len(self._screeners) < _MOST_FAULTS:
             self._evidence.add(fault)
-            fault = self._remove(self._open(fault), (Turn.OBVIOUS, Turn.AIMED, Turn.LAST_RESORT))
+            # No cut and no setting of the target's says more of an emulated fault than its own measurements do.
+            turns = [Turn.OBVIOUS] if fault.trial.is_emulated else [Turn.OBVIOUS, Turn.AIMED, Turn.LAST_RESORT]
+            fault = self._remove(self._open(fault), turns)
         if self._goal.is_thorough and self._screeners[-1].inquiry.is_credible:
             for strategy in self._of(Turn.AFTERWARDS):
                 for screener in dict.fromkeys([self._screeners[0], self._screeners[-1]]):
-                    self._consult(screener, [strategy])
+                    if not screener.inquiry.fault.trial.is_emulated:
+                        self._consult(screener, [strategy])
         self._evidence.add(SearchEnded())
 
     def improve(self, setup: Setup, passed: Trial) -> None:
@@ -86,8 +89,10 @@ class Engine:
             inquiry.polish(shrinks=False)
 
     def write_reproducers(self) -> None:
-        self._progress.phase("Shrinking the reproducer")
-        for inquiry in (screener.inquiry for screener in self._screeners if not screener.inquiry.fault.is_shortfall):
+        inquiries = [s.inquiry for s in self._screeners if not s.inquiry.fault.trial.is_emulated]
+        if inquiries:
+            self._progress.phase("Shrinking the reproducer")
+        for inquiry in (inquiry for inquiry in inquiries if not inquiry.fault.is_shortfall):
             if inquiry.was_given_up:
                 continue
             inquiry.isolate(_REDUCTION_SHARE, math.inf if self._goal.is_thorough else _BRIEF_REDUCTION_SECONDS)

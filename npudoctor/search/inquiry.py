@@ -132,9 +132,8 @@ class Inquiry:
     def _measure_control(self) -> Control:
         """A device's word is always tested. A compiler or a provider that says what it refuses is believed."""
         is_offline = not self.fault.setup.target.uses_hardware and self.fault.trial.stage in ("read", "compile")
-        if self.fault.trial.kind in (DECLINED, SLOW) or (
-            is_offline and is_about_the_graph(self.fault, self.part.graph.model)
-        ):
+        is_certain = self.fault.trial.kind in (DECLINED, SLOW) or self.fault.trial.is_emulated
+        if is_certain or (is_offline and is_about_the_graph(self.fault, self.part.graph.model)):
             return Control(self.fault, 0, 0)
         return Control(self.fault, 0, 0) if self.was_given_up else self._repeated()
 

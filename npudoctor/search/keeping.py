@@ -36,7 +36,9 @@ def _is_aimed(screener: Screener, tried: Tried) -> bool:
     if tried.on_cut or not tried.trial.failed or tried.doubt or first.informs or first.route in ("release", "device"):
         return False
     moves_work = tried.fault.trial.kind == DECLINED and isinstance(first, Rewriting)
-    if isinstance(first, FixShapes) or first.moves_culprit or moves_work or screener.passed(tried.remedies):
+    if isinstance(first, FixShapes) or first.moves_culprit or first.is_aimed or moves_work:
+        return True
+    if screener.passed(tried.remedies):
         return True
     # A refused node may be replaced by a rewrite that needs more than the cut, as a loop needs its length.
     is_another_refusal = tried.result == "different" and tried.fault.trial.verdict not in ("wrong-result", "timeout")

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, replace
 
+from npudoctor.core.emulating import Subject
 from npudoctor.core.setups import Setup
 from npudoctor.core.target import DEVICE_STAGES
 from npudoctor.core.trial import DECLINED, SLOW, Trial
@@ -57,6 +58,9 @@ class Oracle:
         )
         timing = BRIEF_TIMING if self.failure.stage == "benchmark" else None
         is_declined = self.failure.kind == DECLINED
+        if self.failure.is_emulated:
+            arithmetic = order.target.toolchain.arithmetic(order.target, self.failure)
+            order = replace(order, emulation=Subject(graph, graph, arithmetic))
         return replace(order, quick=True, seconds=self.patience(graph), timing=timing, all_on_target=is_declined)
 
     def as_they_end(self, graphs: Iterable[GraphFile]) -> Generator[tuple[int, Trial], None, None]:

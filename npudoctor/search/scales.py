@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from npudoctor.core.emulating import subject_of
 from npudoctor.core.fault_facts import Doubt, Tried
 from npudoctor.core.remedies import Fold, is_folded
 from npudoctor.core.setups import Setup
@@ -36,7 +37,9 @@ def at_other_scales(case: Case, tried: Tried, setup: Setup, first: Trial, script
     plan, target = case.plan(setup.variant), setup.target
     if plan.chain and (not script or is_random(original.model)):  # its files would draw numbers of their own
         return tried
-    on_target = tried.trial.accuracy.scales if tried.trial.accuracy and not plan.chain else {}
+    on_target = (
+        tried.trial.accuracy.scales if tried.trial.accuracy and (tried.trial.is_emulated or not plan.chain) else {}
+    )
     if plan.chain and target.infers and target.toolchain.has_loader:
         precision = target.toolchain.precision(target, tried.trial)
         on_target = _problems(case, setup, case.other_scales(setup.variant), script, precision)
@@ -127,6 +130,7 @@ def _harms_on_the_target(case: Case, setup: Setup, found: Mapping[str, str], fir
         scales=scales,
         wants_outputs=True,
         original=graph,
+        emulation=subject_of(case, replace(setup, variant=variant)) if setup.target.emulates else None,
     )
     before = case.run(order).accuracy
     return {scale: problem for scale, problem in wrong.items() if before and before.scales.get(scale) == ""}

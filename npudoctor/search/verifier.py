@@ -129,7 +129,7 @@ def _doubt(tried: Tried, agreed: Accuracy | None) -> Doubt | None:
     uncompared = (name for accuracy in (passed.accuracy, agreed) if accuracy for name in accuracy.not_compared)
     if failure.accuracy and failure.accuracy.output in uncompared:
         return Doubt.WRONG_OUTPUT_NOT_COMPARED
-    if failure.stage in DEVICE_STAGES and passed.stage == "compile":
+    if (failure.stage in DEVICE_STAGES or failure.is_emulated) and passed.stage == "compile":
         return Doubt.ONLY_COMPILED
     return None
 

@@ -1,11 +1,12 @@
 """The ways to remove a fault, in the order in which they are asked. A new one is a file here, and a line below."""
 
 from npudoctor.core.strategy import Strategy, Turn
-from npudoctor.strategies import options, placement, releases, rewrites, shapes, sharpening, split
+from npudoctor.strategies import options, placement, precision, releases, rewrites, shapes, sharpening, split
 
 _SPLITTING = "Splitting the model between the target and the CPU"
 
 STRATEGIES = [
+    Strategy(precision.mend, Turn.OBVIOUS),
     Strategy(shapes.where_needed, Turn.OBVIOUS),
     Strategy(shapes.without_a_smaller_size, Turn.OBVIOUS),
     Strategy(placement.onto_target, Turn.OBVIOUS, "Rewriting the operators that the provider declines"),

@@ -8,6 +8,7 @@ from npudoctor.core.evidence import Fault
 from npudoctor.core.fault_facts import Doubt, NotSplit, SplitTooSlow
 from npudoctor.core.remedies import Fold
 from npudoctor.core.run_facts import ReferenceFails
+from npudoctor.core.setups import Setup
 from npudoctor.core.strategy import Situation, Steps, prove
 from npudoctor.graph.arithmetic import arithmetic
 from npudoctor.graph.formats import ONNX
@@ -43,6 +44,16 @@ def at_culprit(now: Situation) -> Steps[None]:
             yield from _try(now, replace(present, on_cpu=present.on_cpu | culprits))
 
 
+def leaving_to_cpu(now: Situation, setup: Setup, labels: frozenset[str]) -> Splitting | None:
+    """Returns the split of that setup which has those nodes on the CPU, if there is one."""
+    present = next((edit for edit in setup.variant.edits if isinstance(edit, Splitting)), Splitting(setup.variant))
+    splitting = replace(present, on_cpu=present.on_cpu | labels)
+    try:
+        return splitting if _can_split(now) and now.workshop.plan(splitting.apply(setup).variant) else None
+    except CannotSplit:
+        return None
+
+
 def _can_split(now: Situation) -> bool:
     return now.part.graph.format is ONNX and now.fault.model.is_authored and not now.fault.is_shortfall
 
@@ -52,7 +63,9 @@ def _present(now: Situation) -> Splitting:
     variant, asked = now.setup.variant, now.evidence.of(Fault)[0].setup.variant
     if now.is_split:
         return next(edit for edit in variant.edits if isinstance(edit, Splitting))
-    is_beyond_static = set(variant.edits) <= {Fold()} and data_dependent_nodes(now.workshop.graph(asked).model)
+    is_beyond_static = set(variant.edits) <= {*asked.edits, Fold()} and data_dependent_nodes(
+        now.workshop.graph(asked).model
+    )
     return Splitting(asked if is_beyond_static else variant)
 
 

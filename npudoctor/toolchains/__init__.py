@@ -3,6 +3,7 @@
 from npudoctor.core.target import NamedTarget, Toolchain
 from npudoctor.errors import InputError
 from npudoctor.toolchains.browser.toolchain import BROWSER
+from npudoctor.toolchains.fp16.toolchain import FP16
 from npudoctor.toolchains.onnxruntime.named import NAMED_PROVIDERS
 from npudoctor.toolchains.onnxruntime.providers import device_of
 from npudoctor.toolchains.onnxruntime.toolchain import ONNX_RUNTIME
@@ -10,7 +11,16 @@ from npudoctor.toolchains.openvino.toolchain import OPENVINO, OPENVINO_PROVIDER
 from npudoctor.toolchains.qualcomm.toolchain import QUALCOMM
 from npudoctor.toolchains.webgpu.toolchain import WEBGPU
 
-TOOLCHAINS: list[Toolchain] = [OPENVINO, OPENVINO_PROVIDER, QUALCOMM, WEBGPU, BROWSER, *NAMED_PROVIDERS, ONNX_RUNTIME]
+TOOLCHAINS: list[Toolchain] = [
+    OPENVINO,
+    OPENVINO_PROVIDER,
+    QUALCOMM,
+    WEBGPU,
+    BROWSER,
+    *NAMED_PROVIDERS,
+    ONNX_RUNTIME,
+    FP16,
+]
 
 
 def register(toolchain: Toolchain) -> None:

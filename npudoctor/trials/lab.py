@@ -8,6 +8,7 @@ import shutil
 import threading
 import time
 from collections.abc import Generator, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -38,6 +39,7 @@ from npudoctor.trials.runner import Runner
 from npudoctor.trials.scheduler import Job, Scheduler
 
 T = TypeVar("T")
+_CANCEL: ContextVar[threading.Event | None] = ContextVar("cancel", default=None)
 _CONTROL_SECONDS = 300
 _PROBE_MB, _MB_PER_WEIGHT_BYTE = 400, 3 / 2**20  # about what a trial needs
 
@@ -93,7 +95,7 @@ class Lab:
             return self._adopt(order, *found)
         if self.budget.seconds_left <= 0:
             raise OutOfTime
-        with self._cancellable(cancel or threading.Event()) as cancel:
+        with self._cancellable(cancel or _CANCEL.get() or threading.Event()) as cancel:
             if not order.target.uses_hardware:
                 return self._perform(order, cancel)
             with self._guard.lock:
@@ -106,6 +108,25 @@ class Lab:
     def width(self, target: Target) -> int:
         """Returns how many trials on that target can run at once."""
         return self._scheduler.cores if target.toolchain.runs_side_by_side(target) else 1
+
+    @property
+    def has_idle_core(self) -> bool:
+        return self._scheduler.has_idle_core
+
+    @contextlib.contextmanager
+    def given_up_on(self, cancel: threading.Event) -> Iterator[None]:
+        """Meanwhile, that event cancels the trials of this thread, also those that a witness starts."""
+        if cancel.is_set():
+            raise Cancelled
+        token = _CANCEL.set(cancel)
+        try:
+            yield
+        finally:
+            _CANCEL.reset(token)
+
+    def amend(self, trial: Trial) -> None:
+        """Lists a trial with what a later stage showed. What is remembered of it stays as it was."""
+        self._trials[trial.id] = trial
 
     def as_they_end(self, jobs: Iterable[Job[T]], width: int) -> Generator[tuple[int, T], None, None]:
         """Runs steps that are made of trials side by side. Closing the generator gives up the rest."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from npudoctor.core.emulating import Subject
 from npudoctor.core.setups import Setup
 from npudoctor.core.target import Target
 from npudoctor.core.trial import Trial
@@ -44,6 +45,7 @@ class Order:
     is_reference: bool = False  # it runs on a witness
     repeat: int = 0  # makes an otherwise equal trial run again
     extra: Mapping[str, Any] = field(default_factory=dict)  # more for the probe: "tolerant", "carry" or "loader"
+    emulation: Subject | None = None  # what follows a compile that passes. It is no part of the trial itself
     conversation: Conversation | None = None  # passes a program's input and output through
 
     @property

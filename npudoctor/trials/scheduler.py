@@ -33,6 +33,11 @@ class Scheduler:
         self._changed = threading.Condition()
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
 
+    @property
+    def has_idle_core(self) -> bool:
+        with self._changed:
+            return not self._queue and sum(cores for cores, _ in self._held) < self.cores
+
     @contextmanager
     def admitted(self, need_mb: float = 0, alone: bool = False) -> Iterator[float]:
         """Waits for room, and gives the memory that the child may take. The shares never add up to more than all."""

@@ -4,17 +4,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from rewrite_edges import every_value
-from rewrite_sketches import seeded, unoptimized
+from rewrite_sketches import unoptimized
 from support import SHARED, model_from, needs_shared, randoms
 
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.queries import copy_of, dims, fed_inputs, infer_types, operators, set_input_shapes
 from npudoctor.graph.rewrites import candidates, rewritten
 from npudoctor.graph.rewrites.choosing import BY_DEFINITION, GENERAL, PARTICULAR
-from npudoctor.graph.rewrites.overflow import RESCALED
 
 DUAL = "ReduceMax as Neg(ReduceMin(Neg(x)))"
 
@@ -157,37 +154,6 @@ def test_mish_through_sigmoid_is_right_for_every_number_of_fp16():
     assert rewritten(candidates(model)[0], model) and "Softplus" not in operators(model)
     exact = np.tanh(np.logaddexp(0, x.astype(float)))
     np.testing.assert_allclose(every_value(model, {"x": x})["y"], exact, rtol=4e-3, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    "nodes",
-    [
-        "square = Mul(x, x)  y = Sqrt(square)",
-        "p = Pow(x, two)  m = ReduceMean<axes=[1]>(p)  e = Add(m, two)  r = Sqrt(e)  y = Div(x, r)",
-        "g = Gemm<transB=1>(x, x, two)  r = Relu(g)  top = ReduceMax(r)  y = Div(r, top)",
-    ],
-)
-@seeded
-@given(st.integers(300, 9000))
-def test_rescaling_keeps_every_value_within_fp16(nodes, size):
-    def in_type(name, dtype):
-        return parsed(f"g ({name}[3,8] x) => ({name}[3,?] y) {{ {nodes} }}", two=np.array(2, dtype))
-
-    x = (randoms(3, 8) * size).astype(np.float16)
-    true = every_value(in_type("float", np.float32), {"x": x.astype(np.float32)})
-    model = in_type("float16", np.float16)
-    assert not all(np.isfinite(array).all() for array in every_value(model, {"x": x}).values())
-    assert RESCALED in candidates(model)
-    assert rewritten(RESCALED, model, ranges={name: (array.min(), array.max()) for name, array in true.items()})
-    values = every_value(model, {"x": x})
-    assert all(np.isfinite(array).all() for array in values.values())
-    np.testing.assert_allclose(values["y"], true["y"], atol=5e-3 * true["y"].max())
-
-
-@pytest.mark.parametrize("last", ["Identity", "Sin"])
-def test_an_overflow_that_must_be_read_at_its_true_size_is_left(last):
-    model = parsed(f"g (float[3] x) => (float[3] y) {{ a = Mul(x, x)  b = Neg(a)  y = {last}(b) }}")
-    assert rewritten(RESCALED, model, ranges=dict.fromkeys("aby", (-1e6, 1e6))) == []
 
 
 @pytest.mark.parametrize("opset", [9, 12, 13, 18])

@@ -172,7 +172,7 @@ def test_a_range_that_was_asked_for_and_cannot_be_served_is_no_cure(tmp_path):
 def test_files_that_give_other_outputs_are_not_handed_out_even_if_the_planner_was_fooled(tmp_path, monkeypatch):
     for module in "plain", "proof":
         monkeypatch.setattr(f"npudoctor.serving.{module}.agrees", lambda *arguments: True)
-    evidence = searched(encoder(has_mask=False), static_chip(), tmp_path, fix=True, strategies=STRATEGIES[:1])
+    evidence = searched(encoder(has_mask=False), static_chip(), tmp_path, fix=True, strategies=STRATEGIES[:2])
     assert [tried.doubt for tried in evidence.of(Tried)] == [Doubt.CHANGES_OUTPUTS]
     assert not list(tmp_path.glob("fixed*"))
 

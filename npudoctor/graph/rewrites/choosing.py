@@ -19,7 +19,6 @@ from npudoctor.graph.rewrites import (
     indexing,
     linear,
     norms,
-    overflow,
     products,
     quantized,
     ranks,
@@ -59,7 +58,7 @@ PARTICULAR = (
 # These turn one node into many.
 BY_DEFINITION = (expansions.family, definitions.family, sampling.family, unrolling.family, recurrent.family)
 GENERAL = (general.family,)
-WHOLE = (whole.UNROLLED, whole.FOLDED, overflow.RESCALED, *whole.REWRITES)
+WHOLE = (whole.UNROLLED, whole.FOLDED, *whole.REWRITES)
 
 
 def candidates(cut: ir.Model) -> list[Rewrite]:

@@ -7,6 +7,7 @@ from npudoctor.core.remedies import FixShapes, MoveTo, Remedy, SetBatch
 from npudoctor.core.run_facts import DataDependent, ReferenceFails, ReferenceRuns
 from npudoctor.core.toolchain import Adviser, Narrator
 from npudoctor.core.trial import DECLINED, MACHINE_STOPPED
+from npudoctor.report.conclusions.fp16_words import precision_owner
 
 
 def owner(fault: Fault, evidence: Evidence) -> str:
@@ -19,6 +20,8 @@ def owner(fault: Fault, evidence: Evidence) -> str:
         return ""
     if trial.stage in ("start", "import", "devices"):
         return "the set-up: it fails before the model is read"
+    if blamed := precision_owner(fault, evidence):
+        return blamed
     if isolated and isolated.anything_fails:
         return "the settings or the set-up: it fails whatever the model"
     if blamed := _the_model(fault, evidence, isolated) or _a_part_of_the_toolchain(fault, evidence, isolated):

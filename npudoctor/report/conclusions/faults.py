@@ -2,7 +2,7 @@
 
 from npudoctor.core.evidence import Evidence, Fault
 from npudoctor.core.family import Audience
-from npudoctor.core.fault_facts import Isolated, Removed, ReproducerSaved, Shipped
+from npudoctor.core.fault_facts import HarmedByFp16, Isolated, Removed, ReproducerSaved, Shipped
 from npudoctor.core.records import Reproducer
 from npudoctor.core.remedies import FixShapes, Remedies
 from npudoctor.core.run_facts import Baseline
@@ -34,6 +34,8 @@ def distinct_faults(evidence: Evidence) -> list[list[Fault]]:
 def fault_found(group: list[Fault], evidence: Evidence) -> FaultFound:
     first, saved = group[0], reproducer_of(group[0], evidence)
     operators = [name for found in evidence.about(first, Isolated) for _, name in (*found.nodes, *found.inner)]
+    harms = [harm for found in evidence.about(first, HarmedByFp16) if found.harms for harm in found.harms.nodes]
+    operators = operators or [harm.operator for harm in harms]
     return FaultFound(
         kind=first.trial.kind,
         summary=in_words(first.trial),

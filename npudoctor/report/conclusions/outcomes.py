@@ -25,6 +25,7 @@ _WHO = {
     "devices": "Looking for devices",
     "read": "The runtime's model reader",
     "compile": "The compiler",
+    "emulate": "FP16, emulated on the CPU,",
     "load": "Loading onto the device",
     "infer": "Inference",
     "benchmark": "Repeated inference",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from npudoctor.core.evidence import Evidence
-from npudoctor.core.fault_facts import Isolated, Shipped
+from npudoctor.core.fault_facts import HarmedByFp16, Isolated, Shipped
 from npudoctor.core.run_facts import Inspected
 from npudoctor.core.setups import Plan
 from npudoctor.graph.queries import label
@@ -30,6 +30,9 @@ def picture(evidence: Evidence) -> Picture | None:
     original, groups = evidence.last(Inspected), distinct_faults(evidence)
     cuts = ((number, found) for number, group in enumerate(groups, 1) for found in evidence.about(group[0], Isolated))
     culprits = {name: number for number, found in cuts if not found.anything_fails for name, _ in found.nodes}
+    for number, group in enumerate(groups, 1):
+        harmed = (found.harms for found in evidence.about(group[0], HarmedByFp16) if found.harms)
+        culprits |= {harm.node: number for harms in harmed for harm in harms.nodes}
     changed = [found for found in evidence.of(Shipped) if found.setup.variant.edits]
     if not original or not (culprits or changed):
         return None

@@ -5,14 +5,11 @@ from collections import Counter
 from npudoctor.core.evidence import Fact
 from npudoctor.core.installer import Installer
 from npudoctor.core.run_facts import (
-    SAFE_MARGIN,
     BlindGuesses,
     BuildsCompared,
     DataDependent,
     DefaultsFrozen,
     HasDefaults,
-    HeadroomMeasured,
-    HeadroomUnknown,
     Implied,
     InputsChosen,
     InputsRefused,
@@ -34,10 +31,9 @@ from npudoctor.core.run_facts import (
     Unreached,
 )
 from npudoctor.core.toolchain import Adviser
-from npudoctor.graph.formats import ONNX
-from npudoctor.numerics.headroom import FP16_MAX
 from npudoctor.report.conclusions.command_words import about_command
 from npudoctor.report.conclusions.fault_words import about_fault
+from npudoctor.report.conclusions.fp16_words import about_fp16
 from npudoctor.report.conclusions.outcomes import in_words
 from npudoctor.report.conclusions.sections import Section, Statements
 from npudoctor.report.conclusions.speed_words import about_speed
@@ -46,7 +42,7 @@ from npudoctor.text import count, describe_sizes, quoted_few, shell_words
 
 def statements(fact: Fact) -> Statements:
     """Yields each sentence about the fact, with the section of the report that it belongs in."""
-    for about in (about_fault, _about_model, _about_trials, about_command, about_speed):
+    for about in (about_fault, about_fp16, _about_model, _about_trials, about_command, about_speed):
         yield from about(fact)
 
 
@@ -94,19 +90,13 @@ def _about_model(fact: Fact) -> Statements:
                 "warnings",
                 f"{file} no longer takes {quoted_few(names)} as input: each is a constant, at its default.",
             )
-        case Unreached(is_offline=True):
-            yield "not_tested", "Loading and inference: an offline compile uses no device, driver or firmware."
-        case Unreached(why_not_fed=str(why)):
-            yield "not_tested", f"Loading and inference: {why}."
-        case Unreached(branches=[first_if, *others]):
-            where = f"{count(1 + len(others), 'If node')}, such as {first_if!r}"
-            yield "not_tested", f"Any branch that these inputs do not take. The model has {where}."
-        case HeadroomMeasured():
-            yield from _headroom(fact)
-        case HeadroomUnknown(kind) if kind is not ONNX:
-            yield "not_tested", f"FP16 headroom: it is measured only in ONNX graphs, not in {kind.name}."
-        case HeadroomUnknown():
-            yield "not_tested", "FP16 headroom: the model could not be run on the CPU."
+        case Unreached(is_offline, why_not_fed, branches):
+            if is_offline or why_not_fed:
+                why = why_not_fed or "an offline compile uses no device, driver or firmware"
+                yield "not_tested", f"Loading and inference: {why}."
+            if branches and not why_not_fed:
+                where = f"{count(len(branches), 'If node')}, such as {branches[0]!r}"
+                yield "not_tested", f"Any branch that these inputs do not take. The model has {where}."
 
 
 def _about_trials(fact: Fact) -> Statements:
@@ -185,29 +175,3 @@ def _releases(item: ReleasesTried) -> Statements:
     if found.first_fixed:
         after = f"{found.first_fixed} is the first fixed one"
     yield "causes", f"The bad {found.title} releases are {span}, by bisection: {before}, and {after}."
-
-
-def _headroom(item: HeadroomMeasured) -> Statements:
-    layers, tried, case = item.headroom.layers, count(item.headroom.feeds, item.input_noun), item.case
-    name, peak = max(layers, key=lambda layer: layer[1])
-    margin = FP16_MAX / max(peak, 1e-30)
-    if first := next((layer for layer in layers if layer[1] > FP16_MAX), None):
-        text = f"node {first[0]!r} reaches {first[1]:,.6g}, past FP16's limit of {FP16_MAX}"
-    else:
-        text = (
-            f"the largest value is {peak:,.1f}, at {name!r}: {margin:,.{int(margin < 100)}f} times below FP16's limit"
-        )
-    if case.guarded is False:
-        safety = "safe" if margin >= SAFE_MARGIN else "not safe" if first else "within range, but with a thin margin,"
-        text = f"Skipping {case.guard} is {safety} on the {tried} tried: {text}."
-    else:
-        risk = " A device that computes in FP16, as an NPU does, may overflow there." if first else ""
-        text = f"FP16{_measured_model(item)}, on {tried}: {text}.{risk}"
-    yield "warnings" if item.warns else "notes", text
-
-
-def _measured_model(item: HeadroomMeasured) -> str:
-    if item.cure:
-        return " in the workaround's model"
-    before_repair = " in the original model" if item.has_repair else ""
-    return f"{before_repair} with {item.case.guard}" if item.case.guard else before_repair

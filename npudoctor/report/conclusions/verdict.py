@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from npudoctor.core.evidence import Evidence
-from npudoctor.core.fault_facts import Control
+from npudoctor.core.fault_facts import Control, HarmedByFp16
 from npudoctor.core.known_errors import known_error
 from npudoctor.core.records import Checked
 from npudoctor.core.run_facts import Baseline, ReferenceFails, SearchBegan, SearchEnded, SizesChosen
@@ -23,6 +23,8 @@ def checked(trial: Trial) -> Checked | None:
     """Returns how far a trial that passed went. It is "compare" only if every output was."""
     if not trial.passed:
         return None
+    if trial.is_emulated:
+        return "compile" if trial.accuracy and trial.accuracy.not_compared else "emulate"
     if trial.accuracy and trial.accuracy.compared and not trial.accuracy.not_compared:
         return "compare"
     return "infer" if trial.stage in ("infer", "benchmark") else "compile"
@@ -31,7 +33,7 @@ def checked(trial: Trial) -> Checked | None:
 def fixed_sizes(baseline: Baseline, evidence: Evidence) -> dict[str, Any]:
     """Returns the sizes that the baseline ran at, where the model itself leaves them open."""
     variant, chosen = baseline.setup.variant, evidence.last(SizesChosen)
-    guessed = chosen.sizes if chosen and baseline.trial.stage in ("infer", "benchmark") else {}
+    guessed = chosen.sizes if chosen and baseline.trial.stage in ("emulate", "infer", "benchmark") else {}
     batch = {"batch": variant.batch} if isinstance(variant.batch, int) else {}
     return {**guessed, **batch, **variant.dims, **{name: list(shape) for name, shape in variant.shapes.items()}}
 
@@ -92,6 +94,8 @@ def with_no_workaround(baseline: Baseline, evidence: Evidence) -> Iterator[str]:
         yield "Mend the model, or export it again."
     elif baseline.trial.is_not_finite_in_fp32_too:
         yield "Check that the model is meant for these inputs. --inputs gives others."
+    elif evidence.last(SearchEnded) is not None and evidence.last(HarmedByFp16):
+        yield "No workaround was found. Use a device that computes in FP32, or check on real data with --inputs."
     elif evidence.of(SearchEnded):
         yield f"No workaround was found. {_REPORT_IT}"
     elif evidence.of(SearchBegan):

@@ -14,7 +14,7 @@ from npudoctor.core.setups import Chain
 from npudoctor.core.trial import Trial
 from npudoctor.graph.placement import left_to_cpu
 from npudoctor.numerics.accuracy import Accuracy
-from npudoctor.numerics.headroom import FP16_MAX
+from npudoctor.numerics.comparator import FP16_MAX
 from npudoctor.report.conclusions.sizes import padding_cost, served_sizes
 from npudoctor.report.findings import Workaround
 from npudoctor.report.served import spell_served
@@ -46,9 +46,9 @@ def of_shipped(cure: Shipped, overflows: bool = False) -> Workaround:
     if cure.plan.chain:
         return _in_parts(cure, cure.plan.chain)
     model, remedies = cure.fault.model, cure.all_remedies
-    edits = tuple(remedy for remedy in remedies if isinstance(remedy, FixShapes | Rewriting))
+    edits = tuple(remedy for remedy in remedies if isinstance(remedy, FixShapes) or remedy.route == "model")
     others = tuple(remedy for remedy in remedies if remedy not in edits)
-    rewrites = [remedy.name for remedy in edits if isinstance(remedy, Rewriting)]
+    rewrites = [remedy.name for remedy in edits if remedy.route == "model"]
     advice = Audience.of(model).advise(others or edits, cure.setup)
     summary, route, config = advice.summary, advice.route, list(advice.config)
     if edits:

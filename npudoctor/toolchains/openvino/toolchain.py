@@ -2,7 +2,7 @@
 
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from packaging.version import Version
 from npudoctor.core import packages
 from npudoctor.core.installer import Installer
 from npudoctor.core.probing import PythonToolchain
-from npudoctor.core.remedies import MoveTo, Remedy, Skipped
+from npudoctor.core.remedies import MoveTo, Remedy, SetOption, Skipped
 from npudoctor.core.target import NamedTarget, Target
 from npudoctor.core.toolchain import Adviser, Describe, Inspector, Optimizer
 from npudoctor.errors import InputError, UnavailableError
@@ -22,6 +22,7 @@ from npudoctor.explain.matching import recognise
 from npudoctor.host.facts import Absence, Check, Hardware
 from npudoctor.host.machine import this_machine
 from npudoctor.loader.plan import Where
+from npudoctor.precision.arithmetic import Arithmetic
 from npudoctor.progress import Progress
 from npudoctor.supervisor.child import Command
 from npudoctor.supervisor.outcome import Outcome
@@ -33,6 +34,7 @@ from npudoctor.toolchains.onnxruntime.toolchain import (
     not_described,
 )
 from npudoctor.toolchains.openvino import remedies, wheels, wine
+from npudoctor.toolchains.openvino.arithmetic import higher_precision, npu_arithmetic
 from npudoctor.toolchains.openvino.hardware import NO_INTEL_NPU, npu_hardware, npu_platform
 from npudoctor.toolchains.openvino.platforms import NPUS, PLATFORMS, defaults_to_driver, platform_code, platform_name
 from npudoctor.toolchains.openvino.profiling import IntelProfiler
@@ -140,6 +142,12 @@ class _Intel(PythonToolchain, Installer, Adviser, Inspector, IntelProfiler):
     def precision(self, target: Target, outcome: Outcome) -> "Precision":
         hint = outcome.info.get("INFERENCE_PRECISION_HINT") or target.options.get("INFERENCE_PRECISION_HINT", "")
         return _PRECISIONS.get(hint.lower()) or super().precision(target, outcome)
+
+    def arithmetic(self, target: Target, outcome: Outcome) -> Arithmetic:
+        return npu_arithmetic(target) if is_npu(target) else super().arithmetic(target, outcome)
+
+    def in_fp32(self, target: Target, operators: Collection[str]) -> SetOption | None:
+        return higher_precision(target, operators) if is_npu(target) else None
 
     def freezes_defaults(self, target: Target) -> bool:
         return self.runtime == "openvino"
