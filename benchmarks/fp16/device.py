@@ -1,6 +1,7 @@
 """device.py FOLDER [NAME]...: the models of architectures.py on this machine's GPU, through WebGPU, as JSON lines.
 
-For each: how far the GPU is from FP32 in a bare script, how far the emulation is, and what `check --target fp16` says.
+For each: how far the GPU is from FP32 in a bare script, how far the emulation is, and what `check` says, with those
+inputs under emulation, and with made-up ones both there and on the GPU.
 For those that fail there, also what `fix --target webgpu` makes of them, judged by the bare script on other inputs.
 """
 
@@ -25,6 +26,7 @@ from npudoctor.precision.emulation import emulated
 FAILING = ("efficientnet_b0", "efficientnet_b0.ra_in1k", "efficientvit_b0", "yolos")
 BUDGET = "200"  # seconds
 SHAPE, INPUT = (1, 3, 224, 224), "pixel_values"
+FAILURES = onnxruntime.capi.onnxruntime_pybind11_state
 INSIDE = {"plain": (), "in range": ("means", "epsilon"), "products": ("products",)}
 
 
@@ -47,7 +49,7 @@ def off(folder, name, feeds, run):
     wanted = [exact.run(None, {INPUT: feed[INPUT].astype(np.float32)})[0] for feed in feeds]
     try:
         return round(max(map(error, run(feeds), wanted)), 5)
-    except onnxruntime.capi.onnxruntime_pybind11_state.Fail:
+    except (FAILURES.Fail, FAILURES.RuntimeException):
         return "refused"
 
 
@@ -58,7 +60,7 @@ def under_emulation(path, inside, feeds):
 
 
 def npudoctor(folder, name, command, target, *more):
-    out = folder / f"{name}-{command}-{target}"
+    out = folder / f"{name}-{command}-{target}{'-given' * ('--inputs' in more)}"
     words = [command, folder / f"{name}.onnx", "--target", target, "--out", out, *more]
     with Path(f"{out}.log").open("wb") as log:
         subprocess.run([sys.executable, "-m", "npudoctor", *words], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -83,7 +85,13 @@ def compared(folder, name):
     path, measure = folder / f"{name}.onnx", partial(off, folder, name, pictures(1))
     row = {"model": name, "gpu": measure(partial(on_gpu, path))}
     row |= {title: measure(partial(under_emulation, path, inside)) for title, inside in INSIDE.items()}
-    return row | {"check fp16": npudoctor(folder, name, "check", "fp16")["verdict"]}
+    (given := folder / f"{name}-inputs").mkdir(exist_ok=True)
+    for number, feed in enumerate(pictures(1)):
+        np.savez(given / f"{number}.npz", **feed)
+    checks = {"fp16": ("fp16", "--inputs", given), "fp16, made-up": ("fp16",), "webgpu, made-up": ("webgpu",)}
+    for title, words in checks.items():
+        row[title] = npudoctor(folder, name, "check", *words, "--no-diagnose")["verdict"]
+    return row
 
 
 def fixed(folder, name):
