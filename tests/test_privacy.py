@@ -7,6 +7,7 @@ import pytest
 
 from npudoctor import Options, Progress, Report
 from npudoctor.jobs.run import run
+from npudoctor.report.findings import HarmedNode, PrecisionFound
 from npudoctor.report.privacy import Scrubber
 from npudoctor.supervisor.redaction import without_secrets
 from npudoctor.text import shell_words
@@ -88,6 +89,14 @@ def test_what_identifies_anyone_goes(text, private):
 )
 def test_what_a_maintainer_needs_stays(text):
     assert SCRUBBER.text(text) == text
+
+
+def test_a_name_goes_from_the_nodes_that_fp16_harms():
+    report = Report(
+        verdict="wrong-result", precision=PrecisionFound([HarmedNode("/zelda/Mul", "Mul", "overflow")], False)
+    )
+    [node] = Scrubber({"zelda": "<user>", "overflow": "<host>"}).report(report).precision.nodes
+    assert (node.name, node.how) == ("/<user>/Mul", "overflow")
 
 
 def test_a_command_keeps_only_the_values_that_are_known_to_be_harmless():

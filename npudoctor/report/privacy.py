@@ -8,11 +8,12 @@ import re
 import socket
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import quote
 
 import msgspec
 
+from npudoctor.numerics.accuracy import Precision
 from npudoctor.report.report import Report
 from npudoctor.supervisor.redaction import Secrets, secret_settings
 
@@ -47,7 +48,7 @@ _PATTERNS = [
 # Values that we chose, and that a reader of the report depends on.
 _STRUCTURAL = {"verdict", "kind", "stage", "stages", "route", "source", "on_cut", "on_whole", "tried", "log", "sha256"}
 _STRUCTURAL |= {"device", "runtime", "provider", "platform", "batch", "verified_stage", "command", "status"}
-_STRUCTURAL |= {"checked", "runs_on", "issue_form", "precision", "rules", "model_map", "state"}
+_STRUCTURAL |= {"checked", "runs_on", "issue_form", "how", "rules", "model_map", "state"}
 # What a reader must find again, on the disk or in the model, even if it looks random.
 _NAMES = {
     "usage",
@@ -62,7 +63,7 @@ _NAMES = {
     "rewritten",
     "layer_errors",
 }
-_NAMES |= {"profile", "profile_after"}
+_NAMES |= {"profile", "profile_after", "precision"}
 
 
 class Scrubber:
@@ -117,7 +118,7 @@ def _changed(report: Report, change: Callable[[str], str], kept: set[str]) -> Re
             return {key: item if key in kept else walk(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [walk(item) for item in value]
-        return change(value) if isinstance(value, str) else value
+        return change(value) if isinstance(value, str) and value not in get_args(Precision) else value
 
     return msgspec.convert(walk(msgspec.to_builtins(report)), Report)
 
