@@ -107,10 +107,8 @@ def first_trial(
             "up, so they prove nothing. Give real inputs with --inputs."
         )
     if trial.failed and trial.stage == "infer" and case.model.is_authored and not case.has_own_inputs:
-        graph = case.graph(setup.variant)
-        if names := [
-            name for name, meaning in case.feeder.meanings(case.shapes(graph)).items() if meaning == "unknown"
-        ]:
+        meanings = case.feeder.meanings(case.shapes(case.graph(setup.variant)))
+        if names := [name for name, meaning in meanings.items() if meaning == "unknown"]:
             case.evidence.add(BlindGuesses(names))
     return Baseline(case.model, setup, trial)
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -21,24 +21,21 @@ from npudoctor.graph.arithmetic import Shapes
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.cutter import MAX_RECORDED_SIZE, Cutter
 from npudoctor.graph.defaults import without_defaults
-from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import dims, fed_inputs, optional_inputs, set_input_shapes
 from npudoctor.graph.sizes import open_dimensions, shapes_for, size_choices
 from npudoctor.graph.spans import asked_hints
 from npudoctor.graph.store import GraphFile
-from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.numerics.feeder import Feeder, Scales
 from npudoctor.numerics.feeds import why_not_fed
 from npudoctor.numerics.inputs.config import NO_CONFIG, read_config
 from npudoctor.numerics.inputs.given import Given, read_given
 from npudoctor.numerics.purposes import following
-from npudoctor.numerics.randomness import is_random, with_fixed_noise
 from npudoctor.numerics.referee import Referee
 from npudoctor.numerics.taps import recorded_values
-from npudoctor.numerics.ties import may_agree_by_luck, show_scores
 from npudoctor.precision.bench import Bench
 from npudoctor.search.cpu import SupervisedCpu
 from npudoctor.search.emulating import compiled_and_emulated
+from npudoctor.search.judging import Judge, with_accuracy
 from npudoctor.search.placing import with_placement
 from npudoctor.serving.planner import Planner
 from npudoctor.serving.wishes import Wishes
@@ -79,7 +76,7 @@ class Case:
         self._sizes = self._own_sizes(graph) if self.given else {}
         self.sizes_refused: Outcome | None = None  # how the reference failed, if it ran with none of our guesses
         self.drift: Order | None = None  # a run of calls that went wrong, which each whole trial then repeats
-        self._fixed_noise: dict[str, GraphFile | None] = {}
+        self._judge = Judge(lab, referee, model.domain)
 
     # Plans.
 
@@ -164,18 +161,15 @@ class Case:
         At other `sizes`, or with a `seed` that the search does not use, they are made up.
         """
         if sizes is not None or seed:
-            return self.feeder.made_up(
-                graph.model, self.shapes(graph) if sizes is None else shapes_for(graph.model, sizes), seed
-            )
-        if self.takes_own_inputs(graph) and self.given:
+            shapes = self.shapes(graph) if sizes is None else shapes_for(graph.model, sizes)
+            return self.feeder.made_up(graph.model, shapes, seed)
+        if self.given and self.takes_own_inputs(graph):
             return self.feeder.given(graph)
         if self.why_not_fed(graph):
             return []
-        return (
-            self._made_up(graph)
-            if not self.given
-            else self.feeder.for_a_cut(graph.model, self.shapes(graph), self.given.feeds)
-        )
+        if self.given:
+            return self.feeder.for_a_cut(graph.model, self.shapes(graph), self.given.feeds)
+        return self._made_up(graph)
 
     def other_scales(self, variant: Variant) -> Scales:
         """Returns made-up feeds for the whole model at the scales that its verdict is not taken at."""
@@ -265,45 +259,18 @@ class Case:
         """Runs the order. A pass whose outputs are wrong comes back as a wrong result."""
         if order.emulation:
             trial = compiled_and_emulated(self, order, partial(self.run, replace(order, emulation=None), cancel))
-            trial = _with_accuracy(trial, trial.accuracy) if trial.accuracy else trial
+            trial = with_accuracy(trial, trial.accuracy) if trial.accuracy else trial
             self.lab.amend(trial)
             return trial
-        verdict_feeds, scales = order.feeds, order.scales if order.feeds and order.original else {}
-        order = replace(order, feeds=[*verdict_feeds, *chain(*scales.values())], scales=scales)
+        scales = order.scales if order.feeds and order.original else {}
+        order = replace(order, feeds=[*order.feeds, *chain(*scales.values())], scales=scales)
         recorded, outputs = self.lab.run(order, cancel)
         trial = with_placement(recorded, order, self._recorded_shapes)
         if trial is not recorded and (outputs is None or not trial.passed):
             self.lab.settle(order, trial)
         if outputs is None or not trial.passed or not (order.graph and order.original):
             return trial
-        graph, original, target = order.graph, order.original, order.target
-        if is_random(graph.model):
-            twin = replace(order, graph=self.repeatable(graph), purpose=f"{order.purpose}, with fixed noise")
-            if twin.graph and (fixed := self.lab.run(replace(twin, timing=None), cancel).outputs) is not None:
-                graph, original, outputs = twin.graph, self.repeatable(original) or original, fixed
-        if may_agree_by_luck(original.model, outputs[: len(verdict_feeds)]):
-            graph, original, outputs = self._with_scores(order, graph, original, outputs, cancel)
-        suspect, remaining = target.toolchain.implementation(target), iter(outputs)
-
-        def judge(feeds: Sequence[Feed]) -> Accuracy:
-            return self.referee.judge(
-                graph,
-                feeds,
-                list(islice(remaining, len(feeds))),
-                precision=target.toolchain.precision(target, trial),
-                domain=self.model.domain,
-                suspect=suspect,
-                original=original,
-            )
-
-        if scales:  # one compile for all
-            self.referee.reference(original, order.feeds, suspect=suspect)
-        accuracy = judge(verdict_feeds)
-        if not (accuracy.problem and order.whole):
-            found = {scale: judge(feeds) for scale, feeds in scales.items()}
-            problems = {scale: one.problem for scale, one in found.items() if one.compared}
-            accuracy = msgspec.structs.replace(accuracy, scales=problems)
-        judged = _with_accuracy(trial, accuracy)
+        judged = with_accuracy(trial, self._judge.accuracy(order, trial, outputs, cancel))
         self.lab.settle(order, judged)
         return judged
 
@@ -316,26 +283,7 @@ class Case:
         return self.lab.run_all((partial(self.run, order) for order in orders), width)
 
     def repeatable(self, graph: GraphFile) -> GraphFile | None:
-        """Returns the graph in a form that draws the same numbers on each run, if it has one."""
-        if not is_random(graph.model):
-            return graph
-        if graph.key not in self._fixed_noise:
-            model = with_fixed_noise(graph.model)
-            self._fixed_noise[graph.key] = None if model is None else self.store.save(model)
-        return self._fixed_noise[graph.key]
-
-    def _with_scores(
-        self, order: Order, graph: GraphFile, original: GraphFile, outputs: list[Feed], cancel: threading.Event | None
-    ) -> tuple[GraphFile, GraphFile, list[Feed]]:
-        """Adds the scores behind each choice to both graphs and, by one more trial, to the outputs."""
-        tried, truth = graph.load(), original.load()
-        if graph.format is not ONNX or not (show_scores(tried) and show_scores(truth)):
-            return graph, original, outputs
-        twin = replace(order, graph=self.store.save(tried), purpose=f"{order.purpose}, with its scores", timing=None)
-        shown = self.lab.run(replace(twin, whole=False, quick=True), cancel).outputs
-        if not (twin.graph and shown and shown[0].keys() >= {value.name for value in truth.graph.outputs}):
-            return graph, original, outputs
-        return twin.graph, self.store.save(truth), [more | feed for more, feed in zip(shown, outputs, strict=True)]
+        return self._judge.repeatable(graph)
 
     def _make(self, variant: Variant) -> Plan:
         if not variant.edits:
@@ -368,20 +316,3 @@ class Case:
 def is_repair(plan: Plan) -> bool:
     """Says whether the plan computes in another way than the original, and not just at fixed sizes or in parts."""
     return bool(plan.rewritten) or not (plan.chain or all(isinstance(edit, Fold) for edit in plan.variant.edits))
-
-
-def _with_accuracy(trial: Trial, accuracy: Accuracy) -> Trial:
-    if not accuracy.problem:
-        return msgspec.structs.replace(trial, accuracy=accuracy)
-    # A cut that is not finite in FP32 either has only been given inputs that it cannot take.
-    # And one that only rounding harms does not show a fault that rounding cannot explain.
-    cause = " | in FP32 too" if accuracy.reference_too else " | by rounding" if accuracy.by_rounding else ""
-    signature = f"{accuracy.kind} | infer{cause}"
-    return msgspec.structs.replace(
-        trial,
-        accuracy=accuracy,
-        verdict="wrong-result",
-        kind=accuracy.kind,
-        reason=accuracy.problem,
-        signature=signature,
-    )
