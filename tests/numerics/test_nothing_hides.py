@@ -44,6 +44,12 @@ def test_a_third_of_what_varies_is_lost(spreads, offsets, column, precision, tmp
     assert not bench.judge(bench.right, precision).problem
 
 
+def test_a_large_negative_quantity_that_overflows_is_no_mask(tmp_path):
+    bench = regression(tmp_path, [2000, 1, 1], [-258000, 7, 3])
+    accuracy = bench.judge(bench.altered("y", lambda y: np.where(y < -65504, -np.inf, y)), "f16")
+    assert accuracy.kind == "non-finite"
+
+
 def test_a_large_column_hides_nothing_in_a_single_row(tmp_path):
     bench = regression(tmp_path, [1, 1, 1], [30000, 7, 3], rows=1, feeds=[{"x": randoms(1, 24)}])
     assert bench.judge(bench.altered("y", lambda y: y * [1, 1.3, 1.3]), "f16").problem

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .measures import measure
-from .rules import FP16_MAX, Feed, Measures, Rule, counted, same, shapes_fit
+from .rules import FP16_MAX, Feed, Measures, Rule, counted, masked, same, shapes_fit
 
 _WORDS = {
     "error": "is off by {} from the FP32 reference",
@@ -52,7 +52,8 @@ def malformed(name: str, got: list[Feed], expected: list[Feed], rule: Rule) -> P
         if theirs is None or theirs.shape != ours.shape:
             bad &= (ours != -np.inf) & (not rule.get("non_finite_inputs"))  # minus infinity masks a logit
         else:
-            bad &= ~((ours == -np.inf) & (theirs.astype(np.float64) < -FP16_MAX))
+            wanted = theirs.astype(np.float64)
+            bad &= ~((ours == -np.inf) & (wanted < -FP16_MAX) & masked(wanted))
             if rule.get("non_finite_inputs"):
                 bad &= ~same(ours, theirs)
             too += int((bad & ~np.isfinite(theirs)).sum())
