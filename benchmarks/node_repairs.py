@@ -59,7 +59,7 @@ def failing_on_cpu(places):
 
 
 def refused_by_npu(places):
-    places, refused = random.Random(0).sample(places, len(places)), []
+    refused = []
     while places and len(refused) < SAMPLE:
         batch, places = places[:BATCH], places[BATCH:]
         new = [place for place in batch if not (place / "npu").exists()]
@@ -160,6 +160,7 @@ def main(suite, target, only, minutes):
     if not suite.exists():
         write_suite(suite)
     places = [place for place in sorted(suite.iterdir()) if has_static_outputs(place)]
+    places = random.Random(0).sample(places, len(places))
     failing = failing_on_cpu(places) if target == "cpu" else refused_by_npu(places)
     found = {}
     for place in (place for place in failing if re.search(only, place.name)):
@@ -167,7 +168,7 @@ def main(suite, target, only, minutes):
         if not kept.exists() and time.monotonic() < deadline:
             kept.write_text(json.dumps(repaired(place, target)))
         found[place.name] = json.loads(kept.read_text())["result"] if kept.exists() else "not tried yet"
-    for name, result in found.items():
+    for name, result in sorted(found.items()):
         if result not in (ONE_RIGHT_FILE, "not tried yet"):
             print(f"{name}: {result}")
     counts = Counter(found.values())

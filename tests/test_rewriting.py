@@ -7,7 +7,7 @@ from support import model_from, randoms, run_on_cpu
 from toys.toy_target import Chip, lacking, nodes_of, searched
 
 from npudoctor.core.evidence import Fault
-from npudoctor.core.fault_facts import Cure, Isolated
+from npudoctor.core.fault_facts import Cure, Isolated, Tried
 from npudoctor.core.remedies import SetOption
 from npudoctor.core.toolchain import Optimizer
 from npudoctor.report.conclusions.blame import owner
@@ -61,6 +61,13 @@ def test_a_chain_goes_on_while_operators_go_although_the_message_stays(tmp_path)
     chip = Chip(lacking(**lacks))
     (cure,) = searched(model, chip, tmp_path, fix=True).of(Cure)
     assert len(cure.remedies) > 2 and not chip.refuses(onnx.load(tmp_path / "fixed.onnx"), {})
+
+
+def test_a_search_that_nothing_helps_ends_soon(tmp_path):
+    model = model_from("g (float[2,4,6] x) => (float[2,4,6] y) { y = Softmax(x) }", 18)
+    chip = Chip(lacking(Softmax="no", ReduceMax="no", ReduceMin="no", ReduceSum="no", Exp="no"))
+    evidence = searched(model, chip, tmp_path, fix=True)
+    assert not evidence.of(Cure) and len(evidence.of(Tried)) < 80
 
 
 class Fusing(Chip):

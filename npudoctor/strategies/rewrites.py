@@ -17,6 +17,7 @@ _MOST_NODES = 60
 _MOST_WITH_READERS = 4
 _MOST_PROOFS = 4
 _LONGEST_CHAIN, _MOST_FOLLOWED = 4, 3  # the latter at each link
+_MOST_CUTS = 6  # that chains lead to, in all: each costs a reduction and a dozen trials
 
 
 def respell(now: Situation) -> Steps[None]:
@@ -74,6 +75,8 @@ class _Search:
         if not links:
             return False
         for tried in self._worth_following(failed, before)[:_MOST_FOLLOWED]:
+            if len(self._followed) > _MOST_CUTS:
+                return False
             cut = yield from narrow(tried)
             if cut.nodes > _MOST_NODES or operators(cut.model) in self._followed:
                 continue
@@ -104,16 +107,17 @@ class _Search:
 
     def on_whole(self, remedies: Remedies) -> Steps[bool]:
         """Applies them where the cut's pattern recurs and, if that is not enough, at every such node."""
-        if self._fit_only_once_folded(remedies):
-            remedies = Rewriting(FOLDED), *remedies
-        everywhere = tuple(Rewriting(remedy.rewrite) for remedy in remedies if isinstance(remedy, Rewriting))
+        everywhere: Remedies = tuple(Rewriting(one.rewrite) for one in remedies if isinstance(one, Rewriting))
+        if self._fit_only_once_folded(everywhere):
+            remedies, everywhere = ((Rewriting(FOLDED), *form) for form in (remedies, everywhere))
         replaced, tried = self._replaced(()), list[Tried]()
         for form in (remedies, everywhere):
-            if all(entry.result == "same" for entry in tried) and self._replaced(form) > replaced:
+            is_new = self._replaced(form) > max(replaced, self._replaced(form[:-1]))
+            if is_new and all(entry.result == "same" for entry in tried):
                 replaced = self._replaced(form)
                 tried += yield from prove([form])
         self._proofs += bool(tried)
-        cured_a_cut = any(entry.on_cut and entry.remedies == remedies for entry in self._now.tried)
+        cured_a_cut = any(entry.on_cut and entry.remedies in (remedies, everywhere) for entry in self._now.tried)
         further = ("different",) if self._now.goal.is_thorough else ("different", "same")
         got_further = cured_a_cut and any(entry.result in further for entry in tried)
         return passes(tried) or got_further or self._proofs >= _MOST_PROOFS
