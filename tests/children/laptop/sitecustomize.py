@@ -2,10 +2,13 @@
 
 Its NPU is listed by Windows and by both runtimes. Intel's real compiler compiles for it, and the CPU infers for it.
 As Level Zero does, it goes out of sight once ZE_ENABLE_ALT_DRIVERS is set.
+With $LAPTOP_TROUBLES, the name of a file to note them in, it has a virus scanner, and its lid is closed for a night.
 """
 
 import os
 import sys
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 PLATFORM, PCI_DEVICE, DRIVER = "4000", "VEN_8086&DEV_643E&SUBSYS_00000000&REV_04", "32.0.100.4841"
@@ -22,6 +25,33 @@ def in_windows():
     windows.registry_subkeys = lambda path: [PCI_DEVICE] if path.endswith("PCI") else ["3&0&0&58"]
     windows.registry_value = lambda path, name: DRIVER if name == "DriverVersion" else real_value(path, name)
     windows.problem_code = lambda instance: 0
+
+
+def with_troubles(notes):
+    start, clock, replace, refusals = time.monotonic(), time.monotonic, os.replace, {}
+
+    def note(trouble):
+        with notes.open("a") as file:
+            print(trouble, file=file)
+
+    def unless_scanned(source, target):
+        """It reads each new folder, and the report, for a moment."""
+        is_scanned = Path(source).is_dir() or Path(target).suffix in (".zip", ".html")
+        if is_scanned and refusals.setdefault(source, 0) < 5:
+            refusals[source] += 1
+            note(f"held {Path(target).name}")
+            raise PermissionError(13, "Access is denied", str(source), 5)
+        replace(source, target)
+
+    def with_a_night():
+        if (now := clock()) - start < 45:
+            return now
+        if refusals.setdefault("night", now) == now:
+            note("slept")
+        return now + 8 * 3600
+
+    os.rename = os.replace = unless_scanned
+    time.monotonic = with_a_night
 
 
 def in_openvino():
@@ -98,6 +128,8 @@ def in_onnxruntime():
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 match [word for word in sys.orig_argv[1:] if word != "-B"][:2]:  # repro.py starts its probe with -B
     case ["-m", "npudoctor"]:
+        if troubles := os.getenv("LAPTOP_TROUBLES"):
+            with_troubles(Path(troubles))
         in_windows()
     case [_, "openvino"]:
         in_openvino()
