@@ -28,7 +28,7 @@ def in_windows():
 
 
 def with_troubles(notes):
-    start, clock, replace, refusals = time.monotonic(), time.monotonic, os.replace, {}
+    clock, replace, refusals, moments = time.monotonic, os.replace, {}, {}
 
     def note(trouble):
         with notes.open("a") as file:
@@ -44,9 +44,11 @@ def with_troubles(notes):
         replace(source, target)
 
     def with_a_night():
-        if (now := clock()) - start < 45:
+        """It falls a little after the first download."""
+        now = clock()
+        if not refusals or now < moments.setdefault("downloaded", now) + 5:
             return now
-        if refusals.setdefault("night", now) == now:
+        if moments.setdefault("night", now) == now:
             note("slept")
         return now + 8 * 3600
 
