@@ -72,7 +72,9 @@ def causes(timed: Sequence[Timed], found: Sequence[Reason]) -> list[Cause]:
     for (kind, pattern), group in groups.items():
         entries = [entry for entry, _ in group]
         by_kernel, by_node = times_by(entries, lambda e: e.task.kernel), times_by(entries, lambda e: e.name)
-        what = [pattern] if pattern else list(filter(None, by_kernel))[:_MOST_KERNELS]
-        places = len({id(reason.pattern) for _, reason in group}) if pattern else len(by_node)
+        what = (
+            [pattern] if pattern else [kernel for kernel, time in by_kernel.items() if kernel and time][:_MOST_KERNELS]
+        )
+        places = len({id(reason.pattern) for _, reason in group}) if pattern else sum(map(bool, by_node.values()))
         listed.append(Cause(kind, round(sum(by_node.values()) / total, 4), what, places, next(iter(by_node))))
     return sorted(listed, key=lambda cause: -cause.share)

@@ -112,7 +112,7 @@ def _added_mask(s: Site) -> ir.Value:
     A mask of padding stays, as it can cover a whole row, which the sum may then take to -inf in FP16.
     """
     scores, fill = s.input(1), s.constant(2)
-    require(maker(scores, "MatMul", "Mul", "Div") and _leads_to_softmax(s.y) and not _follows_the_data(s.x))
+    require(_leads_to_softmax(s.y) and not _follows_the_data(s.x))
     require(fill.size == 1 and scores.dtype == ir.DataType.FLOAT)
     require(s.peak(scores) <= min(ROOM_IN_FP16, -fill.item() * _SWALLOWED))
     zero = s.editor.constant(np.zeros((), fill.dtype))

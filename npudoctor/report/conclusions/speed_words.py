@@ -96,6 +96,8 @@ def _outside_the_nodes(item: Profiled) -> Statements:
     if profile.milliseconds and profile.latency_ms and profile.milliseconds < 0.75 * profile.latency_ms:
         share = spell_share(1 - profile.milliseconds / profile.latency_ms)
         yield "causes", f"Of a call, {share} is outside the nodes: launching them, waiting, and copying in and out."
+    if profile.milliseconds and profile.latency_ms and profile.milliseconds > 1.25 * profile.latency_ms:
+        yield "notes", "The nodes add up to more than a call, as timing slows them or they overlap. Go by their shares."
 
 
 @about_speed.register

@@ -87,9 +87,9 @@ class IntelProfiler(Profiler):
     def profile_notes(self, target: Target, profiled_on: Target, trial: Trial) -> Sequence[str]:
         if isinstance(schedule := _sent(trial), _Schedule):
             return [_ESTIMATE, *_about_lookups(schedule)]
-        through = ["To ONNX Runtime's profiler the provider is one node, so OpenVINO's own API was profiled."]
-        overlap = ["An NPU's units work side by side, so its nodes may add up to more than a call takes."]
-        return through * (profiled_on != target) + overlap * target.device.startswith("NPU")
+        if profiled_on == target:
+            return []
+        return ["To ONNX Runtime's profiler the provider is one node, so OpenVINO's own API was profiled."]
 
 
 def _sent(trial: Trial) -> _Schedule | _Counters | None:
