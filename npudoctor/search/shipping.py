@@ -5,6 +5,7 @@ import itertools
 import shutil
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +84,10 @@ class Shipper:
 
     def _stage(self, setup: Setup, plan: Plan, folder: Path, stem: str) -> Staged:
         assert plan.chain
-        original, largest = self._case.graph(setup.variant.unedited()), plan.chain.whole
+        as_it_came = replace(
+            setup.variant.unedited(), batch=None, shapes={}, dims={}
+        )  # it takes the calls that no part does
+        original, largest = self._case.graph(as_it_came), plan.chain.whole
         outlines = {part.name: Outline.of(part.graph.model) for part in plan.parts}
         outlines["original"] = Outline.of(original.model)
         names = {name: f"{stem}.{name}.onnx" for name in outlines}

@@ -1,5 +1,6 @@
 """Settles the sizes that one route serves, and records its shapes across them."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from npudoctor.serving.wishes import Source, Wanted, Wishes, generous, sides_of,
 CHUNK = 64  # tokens of a prompt in one call
 _TRACED_RUNS = 9
 _LEAST_TRACED_RUNS = 5
+_MOST_IN_A_VALUE = 2**26
 _LINE_IN_SIDES = 4096  # the width of a picture whose height is fixed
 
 
@@ -50,31 +52,28 @@ def extent_of(sampler: Sampler, found: Dimensions, wishes: Wishes) -> Extent:
         roles = roles_of(model)
         extent.new = next((dim for dim in found.steps if roles[dim] is Role.NEW_TOKENS and dim != past), None)
     _refuse_what_is_fixed(found, wishes)
-    goals = {dim: _wanted(sampler, extent, dim, wishes) for dim in found.steps}
-    ends = {
-        dim: (_floor(extent, dim, wishes), _first_goal(sampler, extent, dim, goal, wishes))
-        for dim, goal in goals.items()
-    }
-    sampler.takes([found.sizes({dim: size}) for dim, sizes in ends.items() for size in sizes])
+    goals = _affordable(sampler, extent, {dim: _wanted(sampler, extent, dim, wishes) for dim in found.steps}, wishes)
+    floors = {dim: _floor(extent, dim, wishes) for dim in goals}
+    firsts = {dim: _first_goal(sampler, extent, dim, goal, wishes) for dim, goal in goals.items()}
+    sampler.takes([found.sizes({dim: sizes[dim]}) for sizes in (floors, firsts) for dim in goals])
 
-    for dim, (floor, first_goal) in ends.items():
-        goal, most = goals[dim], _last_running_up(sampler, found, dim, first_goal)
-        extent.sources[dim] = goal.source if most == first_goal else "graph"
-        if most < first_goal and goal.source == "asked" and dim != extent.new:
+    for dim, goal in goals.items():
+        most = _last_running_up(sampler, found, dim, firsts[dim])
+        is_cut = most < firsts[dim]
+        if is_cut and goal.source == "asked":
             raise past_the_graph(dim, wishes, most)
-        if (
-            only := most
-            if goal.is_only
-            else most < first_goal and goal.source == "guess" and _made_for(sampler, found, dim, most)
-        ):
+        extent.sources[dim] = "graph" if is_cut else goal.source
+        if goal.is_only:
+            found.fix(dim, most)
+        elif is_cut and goal.source == "guess" and (only := _made_for(sampler, found, dim, most)):
             found.fix(dim, only)
-            continue
-        least = last_running(sampler, found, dim, floor) if floor < found.base[dim] else floor
-        extent.bounds[dim] = Bounds(least=min(least, most), most=most, step=found.steps[dim])
-        if most == first_goal and goal.most > most and dim not in (extent.past, extent.new):
-            extent.goals[dim] = goal.most
+        else:
+            least = last_running(sampler, found, dim, floors[dim]) if floors[dim] < found.base[dim] else floors[dim]
+            extent.bounds[dim] = Bounds(least=min(least, most), most=most, step=found.steps[dim])
+            if not is_cut and goal.most > most and dim not in (extent.past, extent.new):
+                extent.goals[dim] = goal.most
     sides = [dim for dim in sides_of(model) if dim in extent.bounds]
-    if len(sides) == 1 and extent.sources[sides[0]] == "guess":
+    if len(sides) == 1 < len(sides_of(model)) and goals[sides[0]] == Wanted(generous(model, sides[0]), "guess"):
         extent.goals[sides[0]] = _LINE_IN_SIDES
     return extent
 
@@ -158,6 +157,30 @@ def _wanted(sampler: Sampler, extent: Extent, dim: str, wishes: Wishes) -> Wante
             turns = (wishes.asked[follower].most - found.base[follower]) // leaders[dim]
             return Wanted(found.base[dim] + turns + (dim == extent.past), "asked")
     return goal
+
+
+def _affordable(sampler: Sampler, extent: Extent, goals: dict[str, Wanted], wishes: Wishes) -> dict[str, Wanted]:
+    """Halves the sizes that are only guessed until no value inside is huge, judging by how each grows at small ones."""
+    found = extent.found
+    guessed = [dim for dim, goal in goals.items() if goal.source == "guess" and goal.most > found.base[dim]]
+    if extent.past or wishes.known_to_run or not guessed:
+        return goals
+    smaller = {dim: found.on_step(dim, found.base[dim] * 3 // 4) for dim in guessed}
+    if not all(smaller.values()):
+        return goals
+    base, *others = sampler.runs([found.base, *(found.sizes({dim: size}) for dim, size in smaller.items())])
+    if not base:
+        return goals
+    counts = np.array(
+        [[max(1, math.prod(run[name])) for name in base] for run in (base, *(one or base for one in others))]
+    )
+    shrinking = np.log([found.base[dim] / size for dim, size in smaller.items()])
+    powers = np.log(counts[0] / counts[1:]) / shrinking[:, None]
+    growth = np.array([goals[dim].most / found.base[dim] for dim in guessed])
+    while (growth > 1).any() and (counts[0] * np.exp(np.log(growth) @ powers)).max() > _MOST_IN_A_VALUE:
+        growth = np.maximum(1, growth / 2)
+    sizes = {dim: round(found.base[dim] * factor) for dim, factor in zip(guessed, growth.tolist(), strict=True)}
+    return goals | {dim: Wanted(size, "guess") for dim, size in sizes.items()}
 
 
 def _floor(extent: Extent, dim: str, wishes: Wishes) -> int:

@@ -7,9 +7,11 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from npudoctor.graph.defaults import lift_defaults
-from npudoctor.graph.queries import copy_of, optional_inputs
+from npudoctor.graph.queries import copy_of, fed_inputs, optional_inputs
 from npudoctor.graph.sizes import Role, roles_of, shapes_for
 from npudoctor.loader.plan import Several, Step, When
+from npudoctor.numerics.feeds import why_not_fed
+from npudoctor.numerics.inputs.fitting import is_plain
 from npudoctor.serving.branches import Route, routes_of
 from npudoctor.serving.caches import growing_caches
 from npudoctor.serving.obstacles import Unservable
@@ -25,6 +27,11 @@ class Planner:
 
     def __init__(self, model: ir.Model, wishes: Wishes, cpu: Cpu) -> None:
         """Raises InputError at a size that the graph does not allow, and Unservable if it runs at none."""
+        ports = (*fed_inputs(model), *model.graph.outputs)
+        if not all(isinstance(port.type, ir.TensorType) and is_plain(port.type.dtype.numpy()) for port in ports):
+            raise Unservable("refused")  # no trial could compare a string or a sequence
+        if why_not_fed(model, shapes_for(model, {})):
+            raise Unservable("refused")
         self._model = model
         lifted = copy_of(model) if optional_inputs(model) else model
         defaults = lift_defaults(lifted)

@@ -10,11 +10,17 @@ from npudoctor.serving.program import run_of, steps_in
 from npudoctor.serving.service import Served
 
 
+def is_spare(step: Step, part: str) -> bool:
+    """Says whether the part is a whole model beside others that take all of its calls too."""
+    runs = [one for one in steps_in(step) if one["kind"] == "run"]
+    choices = (one["steps"] for one in steps_in(step) if one["kind"] == "choice")
+    return run_of(part) not in runs or any(one[0] == run_of(part) and one[-1]["kind"] == "padded" for one in choices)
+
+
 def loss_without(step: Step, served: Sequence[Served], part: str) -> Literal["speed", "sizes"] | None:
     """Says what would be lost without this part, or None if it cannot be done without."""
     if not (padded := _holder(step, part)):
-        is_shortcut = any(one["kind"] == "choice" and one["steps"][0] == run_of(part) for one in steps_in(step))
-        return "speed" if is_shortcut and any(one["kind"] == "padded" for one in steps_in(step)) else None
+        return "speed" if is_spare(step, part) else None
     own = [one for one in served if one.name in padded["geometry"]["dims"]]
     if len(padded["compiled"]) == 1 or any(one.how == "cache" for one in own):
         return None

@@ -42,10 +42,9 @@ def script_text() -> str:
 
 
 def part_of(file: str, model: ir.Model, runs_on: Literal["target", "cpu"]) -> Part:
-    """A part on the CPU is told of no shapes, so that it refuses a call only as the original would."""
     inputs: dict[str, list[int | None] | None] = {}
     for value in fed_inputs(model):
-        shape = dims(value) if runs_on == "target" else None
+        shape = dims(value)
         inputs[value.name or ""] = None if shape is None else [one if isinstance(one, int) else None for one in shape]
     return Part(model=file, runs_on=runs_on, inputs=inputs, outputs=[value.name or "" for value in model.graph.outputs])
 

@@ -1,5 +1,6 @@
 """The remedy that turns each part for the target into parts for the target and parts for the CPU."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,11 +23,12 @@ from npudoctor.numerics.randomness import is_random, with_fixed_noise
 from npudoctor.serving.obstacles import Unservable
 from npudoctor.serving.planner import renamed
 from npudoctor.serving.program import run_of, with_runs
+from npudoctor.serving.pruning import is_spare
 from npudoctor.serving.sampler import varied
 from npudoctor.serving.sections import at_shapes
 from npudoctor.serving.service import Service
 from npudoctor.serving.splits import chained, edge_sizes, served_by_inputs, survey_sizes
-from npudoctor.strategies.serving import parts_of
+from npudoctor.strategies.serving import DropSize, parts_of
 from npudoctor.supervisor.outcome import Outcome
 
 _PATIENCE = 60  # seconds
@@ -68,6 +70,8 @@ class Splitting(Remedy, Edit):
 
     def edit(self, plan: Plan, workshop: Workshop) -> Plan:
         """Of several compiled sizes, each is split on its own, and the last gives the figures."""
+        if plan.chain and plan.chain.whole and is_spare(plan.chain.step, plan.chain.whole):
+            plan = DropSize(plan.chain.whole).edit(plan, workshop)
         parts, steps = list[Part](), dict[str, Step]()
         for part in plan.parts:
             if part.runs_on == "cpu":
@@ -114,11 +118,8 @@ class Splitting(Remedy, Edit):
             raise CannotSplit from None
         feeds = feeds_at(list(edge_sizes(model, sizes, found.pieces, service.served)))
         if sizes:  # the original may refuse such a size
-            feeds = [
-                feed
-                for feed, got in zip(feeds, workshop.cpu.run(shape_recorder(model, inside=False), feeds), strict=True)
-                if got
-            ]
+            outputs = workshop.cpu.run(shape_recorder(model, inside=False), feeds)
+            feeds = list(itertools.compress(feeds, outputs))
         return found, replace(service, feeds=feeds, served=served_by_inputs(survey, sizes, service.served))
 
     def _with_patience(self, part: Part, found: Split) -> Part:

@@ -21,7 +21,7 @@ from npudoctor.graph.spans import Span
 from npudoctor.report.conclusions.statements import statements
 from npudoctor.report.conclusions.workarounds import workarounds
 from npudoctor.report.served import spell_served
-from npudoctor.strategies import STRATEGIES
+from npudoctor.strategies import STRATEGIES, shapes, split
 
 TRUTH = Path(__file__).parents[3] / "shared" / "cases" / "truth"
 
@@ -218,6 +218,18 @@ def test_a_culprit_is_left_to_the_cpu_in_every_compiled_size_of_a_decoder(tmp_pa
     )
     got, wanted = (generate(run, names, tokens(1, 70), 4)[0] for run in runs)
     np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_a_split_of_masked_parts_takes_every_size_and_the_original_takes_another_batch(tmp_path):
+    text = "g (float[batch, length, 8] x) => (float[batch, length, 8] y) "
+    model = proto_of(text + "{ a = Softmax<axis=1>(x) b = Atan(a) y = MatMul(b, w) }", w=(8, 8))
+    chip = static_chip(lambda model: "no Atan" if any(node.op_type == "Atan" for node in nodes_of(model)) else None)
+    strategies = [one for one in STRATEGIES if one.propose in (shapes.where_needed, split.at_culprit)]
+    workaround, _ = fixed(model, tmp_path, chip, strategies=strategies, batch=1, spans={"length": Span(1, 20)})
+    assert [part.runs_on for part in workaround.parts] == ["cpu", "target"]
+    session, original = load(tmp_path), plain(tmp_path / "model.onnx")
+    assert_same(session, original, {"x": noise(1, 7, 8)})
+    assert_same(session, original, {"x": noise(2, 7, 8)}, falls_back=True)
 
 
 def test_an_input_with_a_default_stays_an_input(tmp_path):

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
-from serving_support import END, Serving, encoder, noise, parse, tokens, typed
+from serving_support import END, LocalCpu, Serving, encoder, noise, parse, tokens, typed
 
 from npudoctor.errors import InputError
 from npudoctor.graph.spans import Span
-from npudoctor.serving.obstacles import Obstacle
+from npudoctor.serving.dimensions import find_dimensions
+from npudoctor.serving.extent import extent_of
+from npudoctor.serving.obstacles import Obstacle, Unservable
+from npudoctor.serving.sampler import Sampler
+from npudoctor.serving.wishes import Wishes
 
 
 def text(batch, length, has_mask=True):
@@ -186,6 +190,27 @@ def test_the_height_of_a_line_of_text_is_the_one_that_its_windows_were_made_for(
     serving = Serving(model)
     assert (serving.served["height"].compiled, serving.served["width"].most) == ((24,), 4096)
     serving.assert_same({"x": noise(1, 1, 24, 333)})
+
+
+def test_a_guess_stays_small_enough_to_run():
+    """Every place of a picture attends to every other."""
+    model = parse(
+        """g (float[1, 1, height, width] x) => (float[1, 1, ?] y) {
+            a = Conv<strides=[4, 4]>(x, w) b = Reshape(a, flat) c = Transpose<perm=[0, 2, 1]>(b) d = MatMul(c, b)
+            y = ReduceMean<axes=[1]>(d)
+        }""",
+        w=(1, 1, 4, 4),
+        flat=[1, 1, -1],
+    )
+    sampler = Sampler(model, {}, {}, LocalCpu())
+    extent = extent_of(sampler, find_dimensions(sampler, Wishes()), Wishes())
+    assert (extent.most("height"), extent.most("width")) == (320, 320)
+
+
+def test_a_model_whose_output_no_trial_could_compare_is_not_served():
+    model = parse("g (float[batch, 4] x) => (seq(float[1, 4]) y) { y = SplitToSequence(x) }")
+    with pytest.raises(Unservable):
+        Serving(model)
 
 
 def test_rows_that_affect_each_other_are_not_looped_over_but_can_be_padded():
