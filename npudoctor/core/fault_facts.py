@@ -115,6 +115,7 @@ class Doubt(Enum):
     NOT_COMPARED = auto()  # with the original
     WRONG_OUTPUT_NOT_COMPARED = auto()
     ONLY_COMPILED = auto()
+    WRONG_IN_FP16 = auto()  # only at the edges of its sizes, or over a run of calls
     SIZES_NOT_SERVED = auto()  # that the user asked for
     NOT_FASTER = auto()
 
@@ -128,6 +129,7 @@ class Tried(AboutFault):
     part: int = 0  # that of the trial
     doubt: Doubt | None = None
     agreement: Accuracy | None = None  # of an edited plan with the original
+    in_fp16: Accuracy | None = None  # the same, emulated through its loader or over a run of calls
 
     @property
     def result(self) -> Result:
@@ -178,6 +180,7 @@ class Shipped(AboutFault):
     trial: Trial  # of the largest part
     files: Shipment
     agreement: Accuracy | None  # of an edited plan with the original
+    in_fp16: Accuracy | None = None
 
     @property
     def all_remedies(self) -> Remedies:
@@ -197,7 +200,7 @@ class Cure(Shipped):
 
 
 class Unjudged(Shipped):
-    """Parts whose outputs could not be held against the original's, or a plan for fewer sizes than were asked for."""
+    """It is handed out with a doubt: it could not be compared, serves too few sizes, or is wrong at some in FP16."""
 
 
 class NotSplit(AboutFault):

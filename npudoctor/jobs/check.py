@@ -42,7 +42,7 @@ from npudoctor.search.case import Case
 from npudoctor.search.inquiry import Inquiry
 from npudoctor.search.measuring import look_inside, measure_headroom
 from npudoctor.search.shipping import Shipper
-from npudoctor.search.state import compare_over_steps
+from npudoctor.search.state import after_a_run_of_steps, can_be_diagnosed
 from npudoctor.search.verifier import is_beyond_luck
 from npudoctor.serving.obstacles import Unservable
 from npudoctor.settings import Request, Settings, setup_of, validated
@@ -124,8 +124,8 @@ def take_baseline(case: Case, setup: Setup, will_diagnose: bool) -> Baseline:
     baseline = first.first_trial(case, setup, diagnosis="possible" if will_diagnose else "none")
     if baseline.trial.verdict == "unavailable" and setup.program and setup.program.stack_mb:
         baseline = _with_default_stack(case, baseline)
-    if baseline.trial.passed and (run := compare_over_steps(case, baseline.setup)) and run.failed:
-        baseline = replace(baseline, trial=run)
+    if baseline.trial.passed:
+        baseline = replace(baseline, trial=after_a_run_of_steps(case, baseline.setup, baseline.trial))
     case.evidence.add(baseline)
     if baseline.trial.verdict != "unavailable":
         first.note_what_is_left(case, baseline.setup)
@@ -221,7 +221,7 @@ def _after_failure(session: Session, case: Case, baseline: Baseline, diagnose: b
     target = baseline.setup.target
     if not diagnose:
         case.evidence.add(NotDiagnosed())
-    elif baseline.trial.reached_the_model:
+    elif can_be_diagnosed(case, baseline.trial):
         engine, fault = session.engine(case, Goal(try_versions)), baseline.as_fault()
         first.ask_the_reference(case, fault)
         engine.diagnose(fault)

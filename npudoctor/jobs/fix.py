@@ -19,6 +19,7 @@ from npudoctor.search.baseline import ask_the_reference
 from npudoctor.search.case import Case
 from npudoctor.search.measuring import look_inside, measure_headroom
 from npudoctor.search.shipping import Shipper
+from npudoctor.search.state import can_be_diagnosed
 from npudoctor.settings import Request, Settings
 from npudoctor.strategies.precision.precaution import precaution
 from npudoctor.text import default_folder
@@ -52,7 +53,7 @@ def fix(
         baseline = take_baseline(case, setup, will_diagnose=True)
         if baseline.trial.passed:
             _hand_over(session, case, baseline, path)
-        elif baseline.trial.failed and baseline.trial.reached_the_model:
+        elif baseline.trial.failed and can_be_diagnosed(case, baseline.trial):
             _repair(session, case, baseline.as_fault(), path)
 
     folder = Path(out or default_folder(str(model), "fix"))

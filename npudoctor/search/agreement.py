@@ -1,17 +1,17 @@
 """Holds an edited plan against the original."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from npudoctor.core.setups import Chain, Setup
+from npudoctor.core.setups import Plan, Setup
 from npudoctor.core.trial import Trial
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.store import GraphFile
 from npudoctor.numerics.accuracy import Accuracy, Precision
 from npudoctor.numerics.randomness import is_random
 from npudoctor.search.case import FEW_FEEDS, Case
-from npudoctor.search.state import run_of_steps
+from npudoctor.search.state import Steps, emulated_over_steps, run_of_steps
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials.order import Order
 
@@ -23,12 +23,11 @@ def agreement(case: Case, setup: Setup, passed: Trial, script: Path | None) -> A
 
     `passed` is a trial of a part on the target.
     """
-    plan, original = case.plan(setup.variant), case.graph(setup.variant.unedited())
-    truth = case.repeatable(original) or original
+    plan, truth = case.plan(setup.variant), _truth(case, setup)
     if plan.chain and script:
-        return _through_loader(case, setup, passed, plan.chain, script, truth)
+        return _through_loader(case, setup, passed, script)
     graph = case.repeatable(plan.parts[0].graph) or plan.parts[0].graph
-    feeds = case.feeds(graph if plan.served else original)[:FEW_FEEDS]
+    feeds = case.feeds(graph if plan.served else case.graph(setup.variant.unedited()))[:FEW_FEEDS]
     outputs = case.referee.reference(graph, feeds) if feeds else None
     if outputs is None or isinstance(outputs, Outcome):
         return Accuracy()
@@ -38,64 +37,90 @@ def agreement(case: Case, setup: Setup, passed: Trial, script: Path | None) -> A
     )
 
 
-def _through_loader(case: Case, setup: Setup, passed: Trial, chain: Chain, script: Path, truth: GraphFile) -> Accuracy:
-    """The files that would be shipped run on the target or, where that cannot have all of the feeds, on the CPU too."""
-    target, original = setup.target, case.graph(setup.variant.unedited())
-    is_on_target = target.infers and target.toolchain.has_loader
-    if is_random(original.model):  # its own files would draw other numbers than the original does
-        parts = [
-            replace(part, graph=case.repeatable(part.graph) or part.graph) for part in case.plan(setup.variant).parts
-        ]
-        script = case.cpu.script(chain.step, parts, truth, target)
-    steps = run_of_steps(case, truth, is_slow=target.reach == "simulate")
-    feeds = [*chain.feeds, *case.given.feeds]
+def in_emulation(case: Case, setup: Setup, passed: Trial) -> Accuracy | None:
+    """Where `passed` was emulated in one piece and call by call, adds what padding and fed-back state do in FP16."""
+    plan, target = case.plan(setup.variant), setup.target
+    if not plan.chain:
+        return emulated_over_steps(case, setup, passed)
+    arithmetic = target.toolchain.arithmetic(target, passed)
+    parts = [
+        replace(part, graph=case.fp16.emulated(part.graph, arithmetic)) if part.runs_on == "target" else part
+        for part in _repeatable(case, plan).parts
+    ]
+    calls = _Calls.of(case, setup)
+    script = case.cpu.script(plan.chain.step, parts, _truth(case, setup))
+    outputs = case.cpu.ask(calls.truth, calls.feeds, "The loader, in emulated FP16", **calls.request(script, False))
+    return None if isinstance(outputs, Outcome) else calls.judged(outputs, "f16")
 
-    def compare(feeds: Sequence[Feed], on_target: bool) -> Accuracy:
-        feeds = [*feeds, *steps.feeds]
-        extra = {"loader": {"script": str(script), "cpu_only": not on_target}, **steps.request(len(feeds))}
-        outputs: list[Feed] | Outcome
-        if on_target:
-            order = Order(original, setup, "The loader, on the target", feeds=feeds, wants_outputs=True, extra=extra)
-            trial, given = case.lab.run(order)
-            outputs = trial if given is None else given
-        else:
-            outputs = case.cpu.ask(original, feeds, "The loader, on the CPU", **extra)
-        precision = target.toolchain.precision(target, passed) if on_target else "f32"
-        return _judged(
-            case, setup, truth, feeds, outputs, precision, target.toolchain.implementation(target) if on_target else ""
+
+@dataclass(frozen=True)
+class _Calls:
+    """What a loader is tried on: single calls, and then a run in which it feeds its own state back."""
+
+    case: Case
+    setup: Setup
+    truth: GraphFile
+    singles: Sequence[Feed]
+    steps: Steps
+
+    @staticmethod
+    def of(case: Case, setup: Setup) -> "_Calls":
+        truth, chain = _truth(case, setup), case.plan(setup.variant).chain
+        steps = run_of_steps(case, truth, is_slow=setup.target.reach == "simulate")
+        return _Calls(case, setup, truth, [*(chain.feeds if chain else ()), *case.given.feeds], steps)
+
+    @property
+    def feeds(self) -> list[Feed]:
+        return [*self.singles, *self.steps.feeds]
+
+    def request(self, script: Path, cpu_only: bool) -> dict[str, object]:
+        return {"loader": {"script": str(script), "cpu_only": cpu_only}, **self.steps.request(len(self.feeds))}
+
+    def judged(self, outputs: list[Feed] | Outcome, precision: Precision, suspect: str = "") -> Accuracy:
+        """A feed that no part takes would run as the original. It proves nothing, either way."""
+        if isinstance(outputs, Outcome):
+            reason = outputs.reason or outputs.kind
+            return Accuracy(kind="wrong-values", problem=f"a part fails in the loader: {reason}")
+        if not any(outputs):
+            return Accuracy(kind="wrong-values", problem="the loader gives none of the calls to its parts")
+        taken = [feed for feed, given in zip(self.feeds, outputs, strict=True) if given]
+        domain, exact = self.case.model.domain, self.setup.variant.is_exact
+        return self.case.referee.judge(
+            self.truth,
+            taken,
+            list(filter(None, outputs)),
+            precision=precision,
+            domain=domain,
+            suspect=suspect,
+            exact=exact,
         )
 
-    if not feeds:
+
+def _through_loader(case: Case, setup: Setup, passed: Trial, script: Path) -> Accuracy:
+    """The files that would be shipped run on the target or, where that cannot have all of the feeds, on the CPU too."""
+    target, plan, calls = setup.target, case.plan(setup.variant), _Calls.of(case, setup)
+    if not (calls.feeds and plan.chain):
         return Accuracy()
+    if is_random(case.graph(setup.variant.unedited()).model):  # its own files would draw other numbers
+        script = case.cpu.script(plan.chain.step, _repeatable(case, plan).parts, calls.truth, target)
+    is_on_target = target.infers and target.toolchain.has_loader
     if not is_on_target or target.reach == "simulate":
-        on_cpu = compare(feeds, on_target=False)
+        outputs = case.cpu.ask(calls.truth, calls.feeds, "The loader, on the CPU", **calls.request(script, True))
+        on_cpu = calls.judged(outputs, "f32")
         if on_cpu.problem or not is_on_target:
             return on_cpu
-        feeds = sorted(feeds, key=lambda feed: sum(array.size for array in feed.values()))[:_SIMULATED_FEEDS]
-    return compare(feeds, on_target=True)
+        by_size = sorted(calls.singles, key=lambda feed: sum(array.size for array in feed.values()))
+        calls = replace(calls, singles=by_size[:_SIMULATED_FEEDS])
+    order = Order(calls.truth, setup, "The loader, on the target", feeds=calls.feeds, wants_outputs=True)
+    trial, given = case.lab.run(replace(order, extra=calls.request(script, False)))
+    precision, suspect = target.toolchain.precision(target, passed), target.toolchain.implementation(target)
+    return calls.judged(trial if given is None else given, precision, suspect)
 
 
-def _judged(
-    case: Case,
-    setup: Setup,
-    truth: GraphFile,
-    feeds: Sequence[Feed],
-    outputs: list[Feed] | Outcome,
-    precision: Precision,
-    suspect: str,
-) -> Accuracy:
-    """A feed that no part takes would run as the original. It proves nothing, either way."""
-    if isinstance(outputs, Outcome):
-        return Accuracy(kind="wrong-values", problem=f"a part fails in the loader: {outputs.reason or outputs.kind}")
-    if not any(outputs):
-        return Accuracy(kind="wrong-values", problem="the loader gives none of the calls to its parts")
-    taken = [feed for feed, given in zip(feeds, outputs, strict=True) if given]
-    return case.referee.judge(
-        truth,
-        taken,
-        list(filter(None, outputs)),
-        precision=precision,
-        domain=case.model.domain,
-        suspect=suspect,
-        exact=setup.variant.is_exact,
-    )
+def _truth(case: Case, setup: Setup) -> GraphFile:
+    original = case.graph(setup.variant.unedited())
+    return case.repeatable(original) or original
+
+
+def _repeatable(case: Case, plan: Plan) -> Plan:
+    return replace(plan, parts=[replace(part, graph=case.repeatable(part.graph) or part.graph) for part in plan.parts])

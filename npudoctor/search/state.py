@@ -7,15 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npudoctor.core.emulating import subject_of
 from npudoctor.core.run_facts import StateFedBack
 from npudoctor.core.setups import Setup
 from npudoctor.core.trial import Trial
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.store import GraphFile
+from npudoctor.numerics.accuracy import Accuracy
 from npudoctor.search.case import Case
+from npudoctor.search.judging import with_accuracy
 from npudoctor.serving.caches import growing_caches
 from npudoctor.serving.feedback import fed_back
+from npudoctor.supervisor.outcome import Outcome
 
 _STEPS, _STEPS_IF_SLOW = 200, 20
 _SEEDS = 4
@@ -82,3 +86,37 @@ def compare_over_steps(case: Case, setup: Setup) -> Trial | None:
     if trial.failed:
         case.drift = order
     return trial
+
+
+def emulated_over_steps(case: Case, setup: Setup, passed: Trial) -> Accuracy | None:
+    """The same for a plan of one part whose trial `passed` in emulated FP16. Returns None if it has no state."""
+    graph, original, arithmetic = subject_of(case, setup, passed)
+    if not (steps := run_of_steps(case, graph, is_slow=False)).feeds:
+        return None
+    purpose, request = f"A run of {len(steps.feeds)} calls, in emulated FP16", steps.request(len(steps.feeds))
+    outputs = case.cpu.ask(case.fp16.emulated(graph, arithmetic), steps.feeds, purpose, **request)
+    if isinstance(outputs, Outcome):
+        return None
+    domain = case.model.domain
+    found = case.referee.judge(
+        graph, steps.feeds, outputs, precision="f16", domain=domain, suspect="", original=original
+    )
+    case.evidence.add(StateFedBack(list(steps.pairs), len(steps.feeds), with_accuracy(passed, found)))
+    return found
+
+
+def after_a_run_of_steps(case: Case, setup: Setup, passed: Trial) -> Trial:
+    """Returns the trial of a model that passed call by call, or that of a run of calls if it fails there."""
+    if not passed.is_emulated:
+        run = compare_over_steps(case, setup)
+        return run if run and run.failed else passed
+    if (found := emulated_over_steps(case, setup, passed)) and found.problem:
+        case.lab.amend(failed := with_accuracy(passed, found))
+        return failed
+    return passed
+
+
+def can_be_diagnosed(case: Case, failure: Trial) -> bool:
+    """The search emulates single calls, in which drift does not show."""
+    is_drift = any(run.trial.failed for run in case.evidence.of(StateFedBack))
+    return failure.reached_the_model and not (is_drift and failure.is_emulated)

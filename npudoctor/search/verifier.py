@@ -13,7 +13,7 @@ from npudoctor.core.setups import Setup
 from npudoctor.core.target import DEVICE_STAGES
 from npudoctor.core.trial import SLOW, Trial
 from npudoctor.numerics.accuracy import Accuracy
-from npudoctor.search.agreement import agreement
+from npudoctor.search.agreement import agreement, in_emulation
 from npudoctor.search.case import Case
 from npudoctor.search.hastening import doubt_of_speed
 from npudoctor.search.inquiry import CHEAP_SECONDS, Inquiry
@@ -78,6 +78,8 @@ def _tested_further(
         tried = at_other_scales(case, tried, setup, steps[0].screener.inquiry.fault.trial, staged and staged.script)
     if not tried.doubt and (run := compare_over_steps(case, setup)) and run.failed:
         return replace(tried, trial=run)
+    if not tried.doubt and tried.trial.is_emulated and agreed and (found := in_emulation(case, setup, tried.trial)):
+        tried = replace(tried, in_fp16=found, doubt=Doubt.WRONG_IN_FP16 if found.problem else None)
     if not tried.doubt and case.plan(setup.variant).unserved:
         tried = replace(tried, doubt=Doubt.SIZES_NOT_SERVED)
     if not tried.doubt and tried.fault.trial.kind == SLOW:
@@ -136,8 +138,19 @@ def _doubt(tried: Tried, agreed: Accuracy | None) -> Doubt | None:
 
 def _ship(case: Case, tried: Tried, setup: Setup, shipper: Shipper, staged: Staged | None) -> None:
     plan = case.plan(setup.variant)
-    if tried.doubt in (None, Doubt.SIZES_NOT_SERVED) or (plan.chain and tried.doubt is Doubt.NOT_COMPARED):
+    if tried.doubt in (None, Doubt.SIZES_NOT_SERVED, Doubt.WRONG_IN_FP16) or (
+        plan.chain and tried.doubt is Doubt.NOT_COMPARED
+    ):
         kind = Unjudged if tried.doubt else Cure
         case.evidence.add(
-            kind(tried.fault, tried.remedies, setup, plan, tried.trial, shipper.write(setup, staged), tried.agreement)
+            kind(
+                tried.fault,
+                tried.remedies,
+                setup,
+                plan,
+                tried.trial,
+                shipper.write(setup, staged),
+                tried.agreement,
+                tried.in_fp16,
+            )
         )

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from serving_support import proto_of
+from support import save
 from toys.toy_target import Chip, searched
 
+from npudoctor import Settings, check
 from npudoctor.core.fault_facts import Control, Cure
 from npudoctor.core.run_facts import Baseline, StateFedBack
 
@@ -35,3 +37,17 @@ def test_an_error_that_builds_up_in_the_state_is_a_wrong_result(tmp_path, keeps,
     assert (evidence.last(Baseline).trial.verdict, run.inputs, run.steps) == (verdict, ["state"], 200)
     assert not evidence.of(Cure)
     assert not any(control.is_flaky for control in evidence.of(Control))
+
+
+def test_a_sum_that_stalls_in_fp16_is_wrong_only_over_a_run_of_calls(tmp_path):
+    """Its state soon grows so large that FP16 rounds each new step away."""
+    model = proto_of(
+        """g (float[1, 64] x, float[1, 64] state) => (float[1, 64] y, float[1, 64] state_out) {
+            unit = Sigmoid(x) step = Mul(unit, half) start = Max(state, large) state_out = Add(start, step) y = Sqrt(state_out)
+        }""",
+        half=0.5,
+        large=np.linspace(1025, 1030, 64, dtype="f"),
+    )
+    report = check(save(model, tmp_path / "m.onnx"), Settings.for_target("fp16"), out=tmp_path / "out")
+    assert (report.verdict, report.exit_code) == ("wrong-result", 1)
+    assert any("Single calls pass. It fails over a run of 200 calls" in cause for cause in report.causes)

@@ -14,6 +14,7 @@ _DOUBTS = {
     Doubt.NOT_COMPARED: "it passes, but its outputs could not be compared with the original's on the CPU",
     Doubt.WRONG_OUTPUT_NOT_COMPARED: "it passes, but the output that was wrong could not be compared",
     Doubt.ONLY_COMPILED: "it was only compiled, and the failure comes later",
+    Doubt.WRONG_IN_FP16: "it passes, but in emulated FP16 it is wrong at other sizes, or over a run of calls",
     Doubt.SIZES_NOT_SERVED: "it passes, but does not serve all the sizes that you asked for",
     Doubt.NOT_FASTER: "it is right, but no faster",
 }

@@ -111,6 +111,8 @@ def _about_trials(fact: Fact) -> Statements:
                 yield "notes", f"It also passes over {run}."
             elif trial.failed:
                 yield "causes", f"Single calls pass. It fails over {run}."
+                if trial.is_emulated:
+                    yield "next_steps", "Keep the nodes that update the state in FP32, or reset it now and then."
             else:
                 yield "not_tested", f"Drift: there is no verdict on {run}."
         case OtherBatch():

@@ -86,6 +86,8 @@ def _in_parts(cure: Shipped, chain: Chain) -> Workaround:
         how += f"{len(cure.plan.on_target)} of them, with {chain.share:.0%} of the arithmetic, and the CPU the rest"
     sizes = f". It serves {spelled}" if (spelled := spell_served(served)) else ""
     cost = [_cost(cure.trial, None), padding_cost(served), _agreement(cure.agreement, through_loader=True)]
+    if cure.in_fp16 and cure.in_fp16.errors:
+        cost.append(f"in emulated FP16, within {cure.in_fp16.worst:.2%}")
     return Workaround(
         summary=how + sizes,
         route="split" if chain.share is not None else _route_with_file(bool(rewrites), None),
@@ -107,6 +109,9 @@ def _in_parts(cure: Shipped, chain: Chain) -> Workaround:
 def _doubt(cure: Shipped) -> str:
     if isinstance(cure, Cure):
         return ""
+    if cure.in_fp16 and cure.in_fp16.problem:
+        where = "through the loader" if cure.plan.chain else "over a run of calls"
+        return f"in emulated FP16, {where}, {cure.in_fp16.problem}"
     if names := cure.plan.unserved:
         asked = " and ".join(f"{name}={cure.setup.variant.spans[name]}" for name in names)
         return f"it does not serve all of {asked}"
