@@ -81,7 +81,7 @@ def _signals_going_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
 
 
 def _is_in_the_foreground() -> bool:
-    assert sys.platform != "win32"
-    with contextlib.suppress(OSError), Path(os.ctermid()).open("rb") as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError), Path(os.ctermid()).open("rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
