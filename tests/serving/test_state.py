@@ -43,7 +43,8 @@ def test_a_sum_that_stalls_in_fp16_is_wrong_only_over_a_run_of_calls(tmp_path):
     """Its state soon grows so large that FP16 rounds each new step away."""
     model = proto_of(
         """g (float[1, 64] x, float[1, 64] state) => (float[1, 64] y, float[1, 64] state_out) {
-            unit = Sigmoid(x) step = Mul(unit, half) start = Max(state, large) state_out = Add(start, step) y = Sqrt(state_out)
+            unit = Sigmoid(x) step = Mul(unit, half) start = Max(state, large)
+            state_out = Add(start, step) y = Sqrt(state_out)
         }""",
         half=0.5,
         large=np.linspace(1025, 1030, 64, dtype="f"),
