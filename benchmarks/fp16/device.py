@@ -1,7 +1,7 @@
 """device.py FOLDER [NAME]...: the models of architectures.py on this machine's GPU, through WebGPU, as JSON lines.
 
-For each: how far the GPU is from FP32 in a bare script, how far the emulation is, and what `check` says, with those
-inputs under emulation, and with made-up ones both there and on the GPU.
+For each: how far the GPU is from FP32 in a bare script, how far the emulation is, and what `check` says under
+emulation and on the GPU, with those inputs and with made-up ones.
 For those that fail there, also what `fix --target webgpu` makes of them, judged by the bare script on other inputs.
 """
 
@@ -11,6 +11,7 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from npudoctor.precision.arithmetic import Arithmetic
 from npudoctor.precision.emulation import emulated
 
 FAILING = ("efficientnet_b0", "efficientnet_b0.ra_in1k", "efficientvit_b0", "yolos")
+INPUTS = ("given", "made-up")
 BUDGET = "200"  # seconds
 SHAPE, INPUT = (1, 3, 224, 224), "pixel_values"
 FAILURES = onnxruntime.capi.onnxruntime_pybind11_state
@@ -59,9 +61,10 @@ def under_emulation(path, inside, feeds):
     return [running.run(None, feed)[0] for feed in feeds]
 
 
-def npudoctor(folder, name, command, target, *more):
-    out = folder / f"{name}-{command}-{target}{'-given' * ('--inputs' in more)}"
+def npudoctor(folder, name, command, target, inputs, *more):
+    out = folder / f"{name}-{command}-{target}-{inputs}"
     words = [command, folder / f"{name}.onnx", "--target", target, "--out", out, *more]
+    words += ["--inputs", folder / "inputs"] if inputs == "given" else []
     with Path(f"{out}.log").open("wb") as log:
         subprocess.run([sys.executable, "-m", "npudoctor", *words], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     return json.loads((out / "report.json").read_bytes())
@@ -85,18 +88,15 @@ def compared(folder, name):
     path, measure = folder / f"{name}.onnx", partial(off, folder, name, pictures(1))
     row = {"model": name, "gpu": measure(partial(on_gpu, path))}
     row |= {title: measure(partial(under_emulation, path, inside)) for title, inside in INSIDE.items()}
-    (given := folder / f"{name}-inputs").mkdir(exist_ok=True)
-    for number, feed in enumerate(pictures(1)):
-        np.savez(given / f"{number}.npz", **feed)
-    checks = {"fp16": ("fp16", "--inputs", given), "fp16, made-up": ("fp16",), "webgpu, made-up": ("webgpu",)}
-    for title, words in checks.items():
-        row[title] = npudoctor(folder, name, "check", *words, "--no-diagnose")["verdict"]
+    for target, inputs in product(("fp16", "webgpu"), INPUTS):
+        row[f"{target}, {inputs}"] = npudoctor(folder, name, "check", target, inputs, "--no-diagnose")["verdict"]
     return row
 
 
-def fixed(folder, name):
-    report = npudoctor(folder, name, "fix", "webgpu", "--budget", BUDGET, "-o", path := folder / f"{name}.fixed.onnx")
-    row = {"model": name, "adapter": report["ran_on"].get("device"), "verdict": report["verdict"]}
+def fixed(folder, name, inputs):
+    path = folder / f"{name}.{inputs}.fixed.onnx"
+    report = npudoctor(folder, name, "fix", "webgpu", inputs, "--budget", BUDGET, "-o", path)
+    row = {"model": name, "inputs": inputs, "adapter": report["ran_on"].get("device"), "verdict": report["verdict"]}
     row["faults"] = [(fault["owner"], fault["remedy"]) for fault in report["faults"]]
     if report["fixed"] and path.exists():
         onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
@@ -108,7 +108,11 @@ if __name__ == "__main__":
     os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
     home = Path(sys.argv[1]).absolute()
     names = sys.argv[2:] or sorted(path.name.removesuffix(".fp32.onnx") for path in home.glob("*.fp32.onnx"))
-    jobs = [(fixed, name) for name in names if name in FAILING] + [(compared, name) for name in names]
+    (home / "inputs").mkdir(exist_ok=True)
+    for number, feed in enumerate(pictures(1)):
+        np.savez(home / "inputs" / f"{number}.npz", **feed)
+    jobs = [(fixed, home, name, inputs) for name in names if name in FAILING for inputs in INPUTS]
+    jobs += [(compared, home, name) for name in names]
     with ProcessPoolExecutor(max(1, (os.cpu_count() or 1) * 3 // 4), max_tasks_per_child=1) as processes:
-        for job in [processes.submit(work, home, name) for work, name in jobs]:
+        for job in [processes.submit(*job) for job in jobs]:
             print(json.dumps((job.exception() and repr(job.exception())) or job.result()), flush=True)

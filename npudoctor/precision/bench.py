@@ -20,6 +20,7 @@ from npudoctor.precision.arithmetic import Arithmetic
 from npudoctor.precision.emulation import emulated
 from npudoctor.precision.harm import Harms, locate_harm
 from npudoctor.precision.headroom import Layer, layers_of
+from npudoctor.precision.islands import at_risk
 from npudoctor.precision.layers import errors_by_layer
 from npudoctor.precision.ranges import measure_ranges
 from npudoctor.precision.repair import Aims, Changes, repaired
@@ -85,6 +86,9 @@ class Bench:
             return (self._store.save(repair.model), repair.changes) if repair else (graph, {})
 
         return self._once(("repaired", graph.key, digest_of(feeds), aims), edited)
+
+    def at_risk(self, graph: GraphFile, feeds: Sequence[Feed]) -> set[str]:
+        return at_risk(graph.model, measure_ranges(graph.model, feeds, self._measure) or {})
 
     def layers(self, graph: GraphFile, feeds: Sequence[Feed], arithmetic: Arithmetic) -> list[Layer] | None:
         key = "layers", graph.key, digest_of(feeds), arithmetic

@@ -7,10 +7,25 @@ import onnx_ir as ir
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.queries import all_nodes, bodies_of, infer_types, label
 from npudoctor.graph.rewrites.replacing import remove_unused
-from npudoctor.precision.twin import prepared
+from npudoctor.precision.arithmetic import LARGEST, MARGIN, SMALLEST_NORMAL
+from npudoctor.precision.inside import OPERATORS
+from npudoctor.precision.ranges import UNSEEN, Ranges
+from npudoctor.precision.twin import Twin, prepared
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _CHOOSES_ITS_TYPE = ("to", "dtype", "output_dtype")
+_HAS_A_SUM_INSIDE = {*OPERATORS["means"], *OPERATORS["norms"]}
+
+
+def at_risk(model: ir.Model, ranges: Ranges) -> set[str]:
+    """Labels the nodes that make or read a value near FP16's limits, and those whose inner sums a device may narrow."""
+    twin = Twin(model)
+    nodes = {node for node in twin.labels if node.op_type in _HAS_A_SUM_INSIDE}
+    for value, name in twin.names.items():
+        seen = ranges.get(name, UNSEEN)
+        if seen.peak > LARGEST / MARGIN or 0 < seen.least < SMALLEST_NORMAL * MARGIN:
+            nodes.update(value.consumers(), filter(None, [value.producer()]))
+    return {twin.labels[node] for node in nodes if node in twin.labels}
 
 
 def with_islands(model: ir.Model, labels: Collection[str]) -> tuple[ir.Model, list[str]]:

@@ -18,6 +18,7 @@ from npudoctor.precision.arithmetic import Arithmetic
 from npudoctor.precision.emulation import emulated
 from npudoctor.report.conclusions.blame import owner
 from npudoctor.strategies import STRATEGIES
+from npudoctor.strategies.precision.remedies import InFp32
 from npudoctor.toolchains.openvino.arithmetic import higher_precision, npu_arithmetic
 
 WEIGHTS = {"k": 400.0, "offset": 3000.0, "w": randoms(64, 64) / 8, "low": -3e38, "one": 1.0}
@@ -158,6 +159,14 @@ def test_made_up_inputs_far_out_of_range_do_not_cost_ordinary_data_its_digits(tm
     x = (np.abs(randoms(16, 64, seed=7)) / 500).astype(np.float16)
     got, wanted = in_real_fp16(loaded(tmp_path / "fixed.onnx"), x=x), in_fp32(loaded(tmp_path / "model.onnx"), x=x)
     assert error(got, wanted) < 0.01
+
+
+def test_islands_take_in_a_sum_that_only_the_device_narrows(tmp_path):
+    far = "a = Mul(h, k)  s = Mul(a, a)  t = Mul(s, s)  r = Sqrt(t)  q = Sqrt(r)"
+    model = net(f"{far}  b = Add(q, offset)  m = ReduceMean<axes=[1]>(b)  y = Div(q, m)", np.float16)
+    chip = HalfChip(known=Arithmetic(narrows=False), real=Arithmetic(narrows=False, inside=frozenset({"means"})))
+    [remedy] = searched(model, chip, tmp_path, fix=True).last(Cure).all_remedies
+    assert isinstance(remedy, InFp32) and "m" in remedy.nodes and "p" not in remedy.nodes
 
 
 def test_where_only_scales_can_help_it_is_said_what_they_rest_on(tmp_path):

@@ -49,7 +49,7 @@ def _cheapest_first(now: Situation, study: Study, harms: Harms | None) -> Iterat
     aims = Aims(arithmetic.narrows, "underflow" in kinds, "rounding" in kinds, arithmetic.inside & _IN_RANGE)
     wider = replace(aims, underflow=True, digits=True, inside=_IN_RANGE if now.target.infers else aims.inside)
     if harms and not (harms.is_spread or arithmetic.narrows) and _doubtful_peak(now, harms):
-        yield study.with_islands(InFp32(frozenset(harms.in_fp32)), ())
+        yield study.with_roomy_islands(harms, ())
     first, second = study.mending(Mend(aims)), study.mending(Mend(wider, sees_all=True))
     yield from filter(None, [first])
     if second and study.graph(second).key != study.graph(first).key:
@@ -78,7 +78,7 @@ def _without_dynamic_quantization(study: Study) -> Iterator[Rewriting]:
 def _out_of_fp16(now: Situation, study: Study, before: Remedies, harms: Harms) -> Iterator[Remedies]:
     islands = study.with_islands(InFp32(frozenset(harms.in_fp32)), before)
     if not study.arithmetic(()).narrows:
-        yield islands
+        yield study.with_roomy_islands(harms, before)
     elif now.goal.is_thorough and (option := Adviser.of(now.target).in_fp32(now.target, harms.operators)):
         yield (*before, option)
     if splitting := leaving_to_cpu(now, applied(now.setup, islands), frozenset(harms.in_fp32)):

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self, get_args
 
-from npudoctor.core.emulating import Subject, edits_before_parts, emulation_feeds, subject_of
+from npudoctor.core.emulating import Subject, edits_before_parts, emulation_feeds, few_feeds, subject_of
 from npudoctor.core.remedies import Remedies, applied
 from npudoctor.core.strategy import Situation
 from npudoctor.graph.arithmetic import arithmetic as work_of
@@ -87,6 +87,12 @@ class Study:
         work = work_of(graph.model)
         wide = sum(amount for node, amount in work.items() if label(node) in islands.nodes)
         return (*before, replace(islands, later=later, share=1 - wide / max(sum(work.values()), 1)))
+
+    def with_roomy_islands(self, harms: Harms, before: Remedies) -> Remedies:
+        """A device rounds in its own way, so the nodes that only come near a limit go to FP32 too."""
+        graph, workshop = self._before_parts(before)[0], self.now.workshop
+        nodes = workshop.fp16.at_risk(graph, few_feeds(workshop, graph)).union(harms.in_fp32)
+        return self.with_islands(InFp32(frozenset(nodes)), before)
 
     def _before_parts(self, remedies: Remedies) -> tuple[GraphFile, int]:
         """The graph that an edit for FP16 gets, and how many edits then come after it."""
