@@ -53,6 +53,7 @@ def test_a_command_stays_awake_while_it_works(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("on_battery", "state"), [(False, 0x80000001), (True, 0x80000003)])
 def test_the_system_is_asked_to_stay_awake_and_then_let_go(on_battery, state, monkeypatch):
     asked, real = [], sleep._request
+    real(0x80000000)  # Wine starts a thread with every request made
     monkeypatch.setattr(sleep, "_is_on_battery", lambda: on_battery)
     monkeypatch.setattr(sleep, "_request", lambda state: asked.append(state) or real(state))
     with sleep.staying_awake():
