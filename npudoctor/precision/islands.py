@@ -9,12 +9,22 @@ from npudoctor.graph.queries import all_nodes, bodies_of, infer_types, label
 from npudoctor.graph.rewrites.replacing import remove_unused
 from npudoctor.precision.arithmetic import LARGEST, MARGIN, SMALLEST_NORMAL
 from npudoctor.precision.inside import OPERATORS
+from npudoctor.precision.patterns import is_divisor
 from npudoctor.precision.ranges import UNSEEN, Ranges
 from npudoctor.precision.twin import Twin, prepared
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _CHOOSES_ITS_TYPE = ("to", "dtype", "output_dtype")
 _HAS_A_SUM_INSIDE = {*OPERATORS["means"], *OPERATORS["norms"]}
+_CURVES = {
+    *("Sigmoid", "Tanh", "Erf", "Exp", "Log", "Pow", "Sin", "Cos", "Softmax", "LogSoftmax", "Softplus"),
+    *("Gelu", "FastGelu", "QuickGelu", "Mish", "Swish", "Elu", "Selu"),
+}
+
+
+def approximated(model: ir.Model) -> set[str]:
+    """Labels the nodes that a device works out in several steps, each of which it may round."""
+    return {name for node, name in Twin(model).labels.items() if node.op_type in _CURVES | _HAS_A_SUM_INSIDE}
 
 
 def at_risk(model: ir.Model, ranges: Ranges) -> set[str]:
@@ -23,7 +33,7 @@ def at_risk(model: ir.Model, ranges: Ranges) -> set[str]:
     nodes = {node for node in twin.labels if node.op_type in _HAS_A_SUM_INSIDE}
     for value, name in twin.names.items():
         seen = ranges.get(name, UNSEEN)
-        if seen.peak > LARGEST / MARGIN or 0 < seen.least < SMALLEST_NORMAL * MARGIN:
+        if seen.peak > LARGEST / MARGIN or (0 < seen.least < SMALLEST_NORMAL * MARGIN and is_divisor(value)):
             nodes.update(value.consumers(), filter(None, [value.producer()]))
     return {twin.labels[node] for node in nodes if node in twin.labels}
 

@@ -13,6 +13,7 @@ from toys.toy_target import Chip, lacking, searched
 from npudoctor.core.evidence import Fault
 from npudoctor.core.fault_facts import Cure, HarmedByFp16, NotByFp16
 from npudoctor.core.run_facts import Baseline, NotEmulated, ScaledFar
+from npudoctor.graph.editing import Editor
 from npudoctor.graph.queries import infer_types
 from npudoctor.precision.arithmetic import Arithmetic
 from npudoctor.precision.emulation import emulated
@@ -22,6 +23,7 @@ from npudoctor.strategies.precision.remedies import InFp32
 from npudoctor.toolchains.openvino.arithmetic import higher_precision, npu_arithmetic
 
 WEIGHTS = {"k": 400.0, "offset": 3000.0, "w": randoms(64, 64) / 8, "low": -3e38, "one": 1.0}
+WEIGHTS |= {"faint": 0.1, "half": 0.5}
 OVERFLOWS = "a = Mul(h, k)  energy = Mul(a, a)  r = Sqrt(energy)  y = Div(r, k)"
 CANCELS = "a = Add(h, offset)  y = Sub(a, offset)"
 SUMS = "a = Abs(h)  b = Add(a, offset)  m = ReduceMean<axes=[1]>(b)  d = Div(b, m)  y = Mul(d, h)"
@@ -45,6 +47,9 @@ class HalfChip(Chip):
     def arithmetic(self, target, outcome):
         return self.known
 
+    def tamper(self, model):
+        pass
+
     def in_fp32(self, target, operators):
         return higher_precision(target, operators)
 
@@ -62,6 +67,7 @@ def orders(monkeypatch):
                 model = order.graph.load()
                 for node in model.graph:
                     node.op_type = "Sin" if node.op_type == chip.bug else node.op_type
+                chip.tamper(model)
                 ir.save(emulated(model, chip.real), path := f"{request['outputs']}.onnx")
                 exchange.request = lambda: request | {"model": path}
             return super().run(order, exchange, limits, cancel, log)
@@ -167,6 +173,26 @@ def test_islands_take_in_a_sum_that_only_the_device_narrows(tmp_path):
     chip = HalfChip(known=Arithmetic(narrows=False), real=Arithmetic(narrows=False, inside=frozenset({"means"})))
     [remedy] = searched(model, chip, tmp_path, fix=True).last(Cure).all_remedies
     assert isinstance(remedy, InFp32) and "m" in remedy.nodes and "p" not in remedy.nodes
+
+
+def test_a_coarse_kernel_that_no_emulation_shows_goes_to_fp32(tmp_path):
+    class Coarse(HalfChip):
+        def tamper(self, model):
+            for node in list(model.graph):
+                if node.op_type == "Sigmoid" and node.outputs[0].dtype == ir.DataType.FLOAT16:
+                    editor, uses = Editor(model), list(node.outputs[0].uses())
+                    steps = editor.constant(np.array(256, np.float16))
+                    coarse = editor.op("Div", editor.op("Round", editor.op("Mul", node.outputs[0], steps)), steps)
+                    for reader, position in uses:
+                        reader.replace_input_with(position, coarse)
+                    editor.insert_after(node)
+            infer_types(model)
+
+    honouring = Arithmetic(narrows=False)
+    model = net("a = Mul(h, faint)  s = Sigmoid(a)  y = Sub(s, half)", np.float16)
+    evidence = searched(model, Coarse(known=honouring, real=honouring), tmp_path, fix=True, strategies=STRATEGIES[:1])
+    [remedy] = evidence.last(Cure).all_remedies
+    assert evidence.of(NotByFp16) and remedy.nodes == {"h", "s"}
 
 
 def test_where_only_scales_can_help_it_is_said_what_they_rest_on(tmp_path):

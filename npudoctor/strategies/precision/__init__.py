@@ -11,6 +11,7 @@ from npudoctor.core.toolchain import Adviser
 from npudoctor.graph.rewrites import candidates
 from npudoctor.precision.arithmetic import LARGEST, Inside
 from npudoctor.precision.harm import Harms
+from npudoctor.precision.islands import approximated
 from npudoctor.precision.repair import Aims
 from npudoctor.strategies.precision.remedies import InFp32, Mend
 from npudoctor.strategies.precision.study import Study, has_fp16
@@ -27,6 +28,7 @@ def mend(now: Situation) -> Steps[None]:
     if not (study := Study.that_explains(now)):
         if Study(now).could_run():
             yield NotByFp16(now.fault)
+            yield from _with_exact_curves(now)
         return
     harms = study.harms(())
     yield HarmedByFp16(now.fault, study.arithmetic(()), study.accuracy(()), harms)
@@ -41,6 +43,15 @@ def mend(now: Situation) -> Steps[None]:
                 yield ScaledFar(peak)
             if passes(tried) or any(entry.trial.failed and entry.trial.verdict != "wrong-result" for entry in tried):
                 return
+
+
+def _with_exact_curves(now: Situation) -> Steps[None]:
+    """A coarse kernel loses a little at each of its nodes, so that no cut shows it. Only the device can tell."""
+    study, failure = Study(now), now.fault.trial.accuracy
+    if failure and failure.by_rounding and not study.arithmetic(()).narrows:
+        islands = InFp32(frozenset(approximated(study.graph(()).model)))
+        if remedies := study.with_islands(islands, ()):
+            yield from prove([remedies])
 
 
 def _cheapest_first(now: Situation, study: Study, harms: Harms | None) -> Iterator[Remedies]:
