@@ -18,7 +18,7 @@ _WRAPPING = re.compile(
 _AFTERWORD = re.compile(
     r"^(\[\w+\] )?(Please|Try|Consider|To facilitate) |^(Before|After): |^Version mismatch\. node_version|^\W+$"
 )
-# OpenVINO's readers go on after a node that they cannot convert, and then report every node that failed, by name.
+# Some readers go on after a node that they cannot convert, and then report every node that failed, by name.
 _UNCONVERTED = re.compile(r"((?:No conversion rule found for|not support the following ONNX) operations: )(.*)")
 KNOCK_ON = re.compile(r"rank (has to|must) be (known|static)|Unsupported input type dynamic")
 _ARGUMENTS = r"\((?:[^()]|\([^()]*\))*\)"

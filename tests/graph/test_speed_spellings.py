@@ -95,7 +95,7 @@ def softmax(s):
 def masked_attention(s):
     s.dtype = np.float32
     scores = s.add("MatMul", s.input([2, 4, 3]), s.input([2, 3, 4]))
-    scores = s.add("Cast", scores, to=1) if s.pick(True, False) else scores
+    scores = s.add("Neg", scores) if s.pick(True, False) else scores
     keeps = s.weight(np.tril(np.ones((4, 4), bool), s.pick(0, -1)))  # the latter masks a whole row
     s.add("Softmax", s.op(keeps, scores, number(s, s.pick(-np.finfo(np.float32).max, -1e30))), axis=-1)
 

@@ -96,7 +96,7 @@ class Term:
         return self.test("Less", other)
 
     def __gt__(self, other: Operand) -> "Term":
-        return self.like(self._operand(other)) < self  # OpenVINO's Greater holds for NaN
+        return self.like(self._operand(other)) < self  # some runtimes' Greater holds for NaN
 
     def __and__(self, other: "Term") -> "Term":
         return self.apply("And", other)
