@@ -39,15 +39,13 @@ def test_an_error_that_builds_up_in_the_state_is_a_wrong_result(tmp_path, keeps,
     assert not any(control.is_flaky for control in evidence.of(Control))
 
 
-def test_a_sum_that_stalls_in_fp16_is_wrong_only_over_a_run_of_calls(tmp_path):
-    """Its state soon grows so large that FP16 rounds each new step away."""
+def test_a_gain_that_fp16_rounds_to_one_is_wrong_only_over_a_run_of_calls(tmp_path):
     model = proto_of(
         """g (float[1, 64] x, float[1, 64] state) => (float[1, 64] y, float[1, 64] state_out) {
-            unit = Sigmoid(x) step = Mul(unit, half) start = Max(state, large)
-            state_out = Add(start, step) y = Sqrt(state_out)
+            once = Mul(state, gain) twice = Mul(once, gain) thrice = Mul(twice, gain)
+            step = Abs(x) state_out = Add(thrice, step) y = Sqrt(state_out)
         }""",
-        half=0.5,
-        large=np.linspace(1025, 1030, 64, dtype="f"),
+        gain=1.00045,
     )
     report = check(save(model, tmp_path / "m.onnx"), Settings.for_target("fp16"), out=tmp_path / "out")
     assert (report.verdict, report.exit_code) == ("wrong-result", 1)
