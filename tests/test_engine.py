@@ -16,11 +16,13 @@ from support import ROOT, model_from, randoms, run_on_cpu
 from toys.toy_strategy import ask_nicely
 from toys.toy_target import Chip, lacking, nodes_of, searched
 
-from npudoctor.core.evidence import Fact, Fault
+from npudoctor.core.evidence import Evidence, Fact, Fault
 from npudoctor.core.fault_facts import Control, Cure, Doubt, Shipped, Tried
 from npudoctor.core.remedies import Rewriting
+from npudoctor.core.run_facts import OutOfBudget
 from npudoctor.core.strategy import Strategy, Turn, prove
 from npudoctor.graph.rewrites.rewrite import NodeRewrite
+from npudoctor.report.conclusions.blame import owner
 from npudoctor.report.conclusions.statements import statements
 from npudoctor.strategies import STRATEGIES
 
@@ -109,6 +111,16 @@ def test_a_split_whose_parts_pass_only_at_first_is_no_cure(passes, tmp_path):
     splits_only = [strategy for strategy in STRATEGIES if strategy.propose.__module__.endswith(".split")]
     evidence = searched(model_from(SANDWICH, w=randoms(24, 24)), Chip(refuses), tmp_path, True, splits_only)
     assert all(part.graph.model.graph.outputs[0].name != "y" for c in evidence.of(Cure) for part in c.plan.on_target)
+
+
+def test_a_spent_budget_blames_nobody(tmp_path):
+    model = model_from("g (float[2,8,8] x) => (float[2] y) { y = Det(x) }")
+    [fault] = searched(model, Chip(lacking(Det="it failed")), tmp_path, strategies=()).of(Fault)
+    evidence = Evidence(lambda fact: None)
+    evidence.add(fault)
+    assert owner(fault, evidence)
+    evidence.add(OutOfBudget())
+    assert not owner(fault, evidence)
 
 
 def test_a_flaky_target_yields_a_cure_of_any_kind_at_most_once_in_a_hundred(tmp_path):

@@ -4,7 +4,7 @@ from npudoctor.core.evidence import Evidence, Fault
 from npudoctor.core.fault_facts import Control, Isolated, OptimizersFound, Removed, Shipped, Tried
 from npudoctor.core.known_errors import known_error
 from npudoctor.core.remedies import FixShapes, MoveTo, Remedy, SetBatch
-from npudoctor.core.run_facts import DataDependent, ReferenceFails, ReferenceRuns
+from npudoctor.core.run_facts import DataDependent, OutOfBudget, ReferenceFails, ReferenceRuns
 from npudoctor.core.toolchain import Adviser, Narrator
 from npudoctor.core.trial import DECLINED, MACHINE_STOPPED
 from npudoctor.report.conclusions.fp16_words import precision_owner
@@ -30,6 +30,8 @@ def owner(fault: Fault, evidence: Evidence) -> str:
         return "the precision, and perhaps in nobody's code: rounding alone can move the outputs so far"
     if trial.kind == DECLINED:
         return ""  # a provider need not take every operator
+    if evidence.of(OutOfBudget) and trial.verdict != "crash" and not (isolated or _what_helped(fault, evidence)):
+        return ""  # the trials that would tell a refusal from a bug did not end
     known = known_error(fault)
     if known and known.blames in ("set-up", "driver") and not known.is_guess:
         return f"{known.owner}: {known.cause.rstrip('.')}"
