@@ -195,6 +195,15 @@ def test_a_coarse_kernel_that_no_emulation_shows_goes_to_fp32(tmp_path):
     assert evidence.of(NotByFp16) and remedy.nodes == {"h", "s"}
 
 
+def test_scales_that_would_spoil_fainter_data_give_way_to_the_cpu(tmp_path):
+    model = net("a = Mul(h, k)  s = Mul(a, a)  t = Mul(s, s)  r = Sqrt(t)  y = Sqrt(r)")
+    evidence = searched(model, HalfChip(), tmp_path, fix=True)
+    on_cpu = {
+        n.name for part in evidence.last(Cure).plan.parts if part.runs_on == "cpu" for n in part.graph.model.graph
+    }
+    assert "t" in on_cpu and not evidence.of(ScaledFar)
+
+
 def test_where_only_scales_can_help_it_is_said_what_they_rest_on(tmp_path):
     evidence = searched(
         net("a = Mul(h, offset)  b = Mul(a, offset)  c = Mul(b, k)  y = LpNormalization(c)"),

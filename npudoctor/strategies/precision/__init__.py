@@ -35,11 +35,12 @@ def mend(now: Situation) -> Steps[None]:
     proved = {now.setup.variant.edits}
     for remedies in _cheapest_first(now, study, harms):
         is_new = (edits := applied(now.setup, remedies).variant.edits) not in proved or not remedies[-1].changes_graph
-        if is_new and study.is_right(remedies):
+        is_scaled = any(isinstance(remedy, Mend) and "scales" in remedy.kinds for remedy in remedies)
+        peak = _doubtful_peak(now, harms) if is_scaled else None
+        if is_new and study.is_right(remedies) and not (peak and study.harms_faint_data(remedies)):
             proved.add(edits)
             tried = yield from prove([remedies])
-            is_scaled = any(isinstance(remedy, Mend) and "scales" in remedy.kinds for remedy in remedies)
-            if passes(tried) and is_scaled and (peak := _doubtful_peak(now, harms)):
+            if passes(tried) and peak:
                 yield ScaledFar(peak)
             if passes(tried) or any(entry.trial.failed and entry.trial.verdict != "wrong-result" for entry in tried):
                 return

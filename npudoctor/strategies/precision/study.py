@@ -4,10 +4,20 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self, get_args
 
-from npudoctor.core.emulating import Subject, edits_before_parts, emulation_feeds, few_feeds, subject_of
+import numpy as np
+
+from npudoctor.core.emulating import (
+    Subject,
+    edits_before_parts,
+    emulation_feeds,
+    few_feeds,
+    problems_by_scale,
+    subject_of,
+)
 from npudoctor.core.remedies import Remedies, applied
 from npudoctor.core.strategy import Situation
 from npudoctor.graph.arithmetic import arithmetic as work_of
+from npudoctor.graph.arrays import Feed
 from npudoctor.graph.formats import ONNX
 from npudoctor.graph.queries import label, operators
 from npudoctor.graph.store import GraphFile
@@ -20,12 +30,17 @@ from npudoctor.strategies.precision.remedies import InFp32, Mend
 from npudoctor.supervisor.outcome import Outcome
 
 _ALIKE = 3  # two errors that are within this factor may have one cause
+_FAINTER_BY = (4, 32, 256)
 
 
 def has_fp16(now: Situation) -> bool:
     """Says whether the target holds any of the model's values in FP16."""
     graph, arithmetic = now.part.graph, now.target.toolchain.arithmetic(now.target, now.fault.trial)
     return graph.format is ONNX and (arithmetic.narrows or has_halves(graph.model))
+
+
+def _fainter(feed: Feed, factor: int) -> Feed:
+    return {name: np.asarray(x / factor, x.dtype) if x.dtype.kind == "f" else x for name, x in feed.items()}
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,14 @@ class Study:
     def is_right(self, remedies: Remedies) -> bool:
         found = self.accuracy(remedies)
         return bool(found and found.compared and not found.problem)
+
+    def harms_faint_data(self, remedies: Remedies) -> bool:
+        """Says whether the remedies spoil fainter inputs than the feeds, on which the model was right."""
+        workshop, before = self.now.workshop, self._subject(())
+        feeds = few_feeds(workshop, before.graph)[:1]
+        faint = {str(factor): [_fainter(feed, factor) for feed in feeds] for factor in _FAINTER_BY}
+        right = {name: faint[name] for name, fault in problems_by_scale(workshop, before, faint).items() if not fault}
+        return any(problems_by_scale(workshop, self._subject(remedies), right).values())
 
     def harms(self, remedies: Remedies) -> Harms | None:
         graph, original, arithmetic = self._subject(remedies)
