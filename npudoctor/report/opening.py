@@ -37,7 +37,8 @@ def opening(report: Report) -> Opening | None:
     if len(report.faults) > 1:
         sentences.append(f"There are {len(report.faults)} separate faults.")
     if not best:
-        return Opening(sentences, next(iter(report.next_steps), ""), [], "")
+        unverified = "No way around it was verified. Test the one below before you rely on it."
+        return Opening(sentences, next(iter(report.next_steps), unverified if report.workarounds else ""), [], "")
     sentences.append(_how_far_it_was_shown(best))
     if not best.config or best.model:
         return Opening(sentences, f"{best.summary}.", best.config, "")

@@ -276,5 +276,6 @@ def _ruled_out(report: Report) -> list[str]:
 
 
 def _unavailable(report: Report) -> list[str]:
-    names = [e.name for e in report.experiments if e.result in ("unavailable", "inconclusive") and not e.is_pair]
+    untested = (e for e in report.experiments if e.result in ("unavailable", "inconclusive"))
+    names = [e.name for e in untested if not (e.is_pair or e.needed)]
     return [f"Unavailable here, or with no verdict: {'; '.join(dict.fromkeys(names))}."] if names else []
