@@ -22,7 +22,7 @@ from npudoctor.numerics.feeds import fitted
 from npudoctor.numerics.hearing import Hearing, Ruling
 from npudoctor.numerics.purposes import purposes
 from npudoctor.numerics.randomness import is_random
-from npudoctor.numerics.rules import general_rule, grain_of, particulars
+from npudoctor.numerics.rules import ceilings, general_rule, grain_of, particulars
 from npudoctor.numerics.wide_integers import has_wide_integers
 from npudoctor.numerics.witnesses import Testimony, Witness, most_telling
 from npudoctor.supervisor.outcome import Outcome
@@ -92,11 +92,13 @@ class Referee:
         suspect: str,
         original: GraphFile | None = None,
         exact: bool = True,
+        builds_up: bool = False,
     ) -> Accuracy:
         """Judges the `outputs` that the implementation `suspect` gave for `graph`, computing in `precision`.
 
         If `graph` is another form of `original`, the latter says what is right. `exact` is false for a form that is
-        meant to alter the values a little.
+        meant to alter the values a little. Over calls that feed a state back, rounding `builds_up`, which no
+        simulation of single calls shows.
         """
         truth = original or graph
         model, tried = truth.model, graph.model
@@ -109,6 +111,8 @@ class Referee:
             if purpose.is_numbers:
                 rule = general_rule(name, purpose, grain, self._tolerance, domain)
                 rule |= particulars(name, feeds, outputs, domain, scales[0] / scales[1])
+                if builds_up and precision != "f32":
+                    rule["limits"] |= ceilings(rule["limits"], self._tolerance)
                 hearings.append(Hearing(name, purpose, rule, outputs, suspect, simulation))
             else:
                 rulings[name] = Ruling(doubt="it is not a tensor of ordinary numbers")

@@ -93,6 +93,7 @@ class _Calls:
             domain=domain,
             suspect=suspect,
             exact=exact,
+            builds_up=bool(self.steps.feeds),
         )
 
 

@@ -50,6 +50,7 @@ class Judge:
                 domain=self._domain,
                 suspect=suspect,
                 original=original,
+                builds_up="carry" in order.extra,
             )
 
         if scales:  # one compile for all

@@ -99,7 +99,7 @@ def emulated_over_steps(case: Case, setup: Setup, passed: Trial) -> Accuracy | N
         return None
     domain = case.model.domain
     found = case.referee.judge(
-        graph, steps.feeds, outputs, precision="f16", domain=domain, suspect="", original=original
+        graph, steps.feeds, outputs, precision="f16", domain=domain, suspect="", original=original, builds_up=True
     )
     case.evidence.add(StateFedBack(list(steps.pairs), len(steps.feeds), with_accuracy(passed, found)))
     return found

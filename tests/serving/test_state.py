@@ -39,14 +39,24 @@ def test_an_error_that_builds_up_in_the_state_is_a_wrong_result(tmp_path, keeps,
     assert not any(control.is_flaky for control in evidence.of(Control))
 
 
-def test_a_gain_that_fp16_rounds_to_one_is_wrong_only_over_a_run_of_calls(tmp_path):
+def checked_with_gain(times, folder, gain=1.00045):
+    """FP16 rounds the gain to one."""
+    gains = " ".join(f"s{step + 1} = Mul(s{step}, gain)" for step in range(times))
     model = proto_of(
-        """g (float[1, 64] x, float[1, 64] state) => (float[1, 64] y, float[1, 64] state_out) {
-            once = Mul(state, gain) twice = Mul(once, gain) thrice = Mul(twice, gain)
-            step = Abs(x) state_out = Add(thrice, step) y = Sqrt(state_out)
-        }""",
-        gain=1.00045,
+        f"""g (float[1, 64] x, float[1, 64] state) => (float[1, 64] y, float[1, 64] state_out) {{
+            s0 = Identity(state) {gains} step = Abs(x) state_out = Add(s{times}, step) y = Sqrt(state_out)
+        }}""",
+        gain=gain,
     )
-    report = check(save(model, tmp_path / "m.onnx"), Settings.for_target("fp16"), out=tmp_path / "out")
+    return check(save(model, folder / "m.onnx"), Settings.for_target("fp16"), out=folder / "out")
+
+
+def test_rounding_may_build_up_to_five_percent(tmp_path):
+    report = checked_with_gain(1, tmp_path, 1.0003)
+    assert report.verdict == "pass" and any("over a run of 200 calls" in note for note in report.notes)
+
+
+def test_more_drift_is_wrong_although_single_calls_are_right(tmp_path):
+    report = checked_with_gain(3, tmp_path)
     assert (report.verdict, report.exit_code) == ("wrong-result", 1)
     assert any("Single calls pass. It fails over a run of 200 calls" in cause for cause in report.causes)
