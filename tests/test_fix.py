@@ -103,7 +103,7 @@ def test_a_slow_compile_has_a_culprit_and_a_size(scripted, tmp_path):
     words = "--platform", "4000", "--openvino", settings.openvino, "--timeout", 1.5, "--out", "o"
     done = cli("reduce", save(model_from(text), tmp_path / "m.onnx"), "-o", "r.onnx", *words, cwd=tmp_path)
     (limit,) = read_report(tmp_path / "o/report.json").reproducer.thresholds
-    assert done.returncode == 4 and "The time goes to 1 node of 4: Erf" in done.text
+    assert done.returncode == 4 and "| 1 node of 4: Erf" in done.text
     assert limit.passes_at < 9 <= limit.fails_at < 16
 
 
@@ -114,8 +114,7 @@ def test_an_fp16_overflow_is_rescaled_and_the_repairs_headroom_is_given(scripted
     report = fix(SHARED / "cases/fp16-overflow.onnx", tmp_path / "f.onnx", settings, out=tmp_path / "o", options=QUICK)
     peaks = {bool(found.of): max(peak for _, peak in found.layers) for found in report.headroom}
     assert (report.verdict, report.exit_code) == ("wrong-result", 0) and peaks[True] < 65504 < peaks[False]
-    (overflow,) = (warning for warning in report.warnings if "past FP16's limit" in warning)
-    assert overflow.startswith("FP16 in the original model")
+    assert [node.how for node in report.precision.nodes] == ["overflow"]
 
 
 def test_a_healthy_model_is_written_as_it_is(tmp_path):

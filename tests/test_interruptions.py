@@ -25,7 +25,7 @@ PHASES = {
     "The whole model": "unavailable",
     "Finding the smallest graph": "crash",
     "Trying settings": "crash",
-    "Proving": "crash",
+    "Whole model: ": "crash",
     "Shrinking": "crash",
     "Taking dumps": "crash",
 }
