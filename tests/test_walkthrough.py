@@ -33,10 +33,12 @@ def run(command, folder):
 
 
 def record_a_voice(path):
-    voice = speech((1, 32000), 16000, np.random.default_rng(0))[0]
+    random = np.random.default_rng(0)
+    voice = np.concatenate([np.zeros(8000), speech((1, 32000), 16000, random)[0]])
+    in_a_room = voice + random.normal(0, 0.003, voice.shape)
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, 16000, 0, "NONE", ""))
-        file.writeframes((32767 * np.concatenate([np.zeros(8000), voice])).astype(np.int16).tobytes())
+        file.writeframes((32767 * in_a_room).astype(np.int16).tobytes())
 
 
 def test_the_program_prints_the_same_marks_through_the_loader(tmp_path):
