@@ -54,7 +54,8 @@ def _of_a_file(report: Report, best: Workaround | None) -> Opening:
         return Opening([], f"{best.summary}.", best.config, "")
     file = PurePosixPath(best.script).name if best and best.script else report.fixed
     action = f"Use {file} in place of {report.models[0].name}{':' if report.usage else '.'}"
-    return Opening([], action, report.usage, f"{best.summary}." if best and best.script else "")
+    is_split = best and best.script and best.share is not None
+    return Opening([], action, report.usage, f"{best.summary}." if best and is_split else "")
 
 
 def _what_happened(report: Report, failure: Failure) -> str:

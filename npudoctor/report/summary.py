@@ -161,7 +161,7 @@ def sections(report: Report) -> list[Section]:
     steps = [f"{number}. {workaround_line(way)}" for number, way in enumerate(ways, 1)]
     told = report.next_steps[:1] if opens_with_advice(report) and not best else []
     found = [
-        Section("Verified", [f"To {best.verified_stage}: {best.cost}."] if best else []),
+        Section("Verified", [f"{_how_far(best).capitalize()}: {best.cost}."] if best else []),
         Section("What happened", happened),
         Section("Where", where),
         Section("Time", profile_views.lines(report.profile) if report.profile else []),
@@ -213,7 +213,11 @@ def workaround_line(found: Workaround) -> str:
     if not found.verified:
         return f"{found.summary}. [NOT verified: {found.doubt or 'it passed only on a cut'}]"
     risk = "; UNSAFE: the net then overflows FP16" if found.overflows else ""
-    return f"{found.summary}. [verified to {found.verified_stage}; {found.cost}{risk}]"
+    return f"{found.summary}. [verified {_how_far(found)}; {found.cost}{risk}]"
+
+
+def _how_far(found: Workaround) -> str:
+    return "by emulation" if found.verified_stage == "emulate" else f"to {found.verified_stage}"
 
 
 def table(report: Report) -> list[list[str]]:
