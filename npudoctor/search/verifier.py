@@ -46,7 +46,7 @@ def verify(steps: Sequence[Step], shipper: Shipper, cancel: threading.Event) -> 
     if len(orders) == 1:
         trials = [case.run(replace(orders[0], timing=BRIEF_TIMING) if is_timed else orders[0], cancel)]
     else:
-        trials = case.run_all(orders)
+        trials = _up_to_a_failure(case, orders)
     part = next((index for index, trial in enumerate(trials) if not _passed(trial, orders[index])), None)
     tried = Tried(fault, remedies, trials[part or 0], part=part or 0)
     if part is not None or only_informs(remedies):
@@ -58,6 +58,19 @@ def verify(steps: Sequence[Step], shipper: Shipper, cancel: threading.Event) -> 
         if tried.trial is trials[0]:
             _ship(case, tried, setup, shipper, staged)
     return tried
+
+
+def _up_to_a_failure(case: Case, orders: Sequence[Order]) -> list[Trial]:
+    """Returns the trials in order. Those after the first that fails are given up."""
+    ended, trials = dict[int, Trial](), list[Trial]()
+    with contextlib.closing(case.as_they_end(orders, orders[0].target)) as results:
+        for index, trial in results:
+            ended[index] = trial
+            while (place := len(trials)) in ended:
+                trials.append(ended[place])
+                if not _passed(ended[place], orders[place]):
+                    return trials
+    return trials
 
 
 def is_beyond_luck(inquiry: Inquiry, setup: Setup, purpose: str) -> bool:
