@@ -30,7 +30,7 @@ def diagnosed(case, tmp_path):
 def test_a_healthy_net_compiles_with_the_installed_release(runtime, tmp_path):
     report = check(settings=changed(OFFLINE, {"runtime": runtime}), out=tmp_path, diagnose=False)
     assert (report.verdict, report.ran_on["compiler"]) == ("pass", "PLUGIN compiler")
-    assert "Loading and inference" in report.not_tested[0]
+    assert any("Loading and inference" in line for line in report.not_tested)
 
 
 def test_a_user_with_a_chinese_name(tmp_path):

@@ -31,6 +31,13 @@ def is_about_the_graph(fault: Fault, model: ir.Model) -> bool:
     return bool(known and known.kind in _ABOUT_THE_GRAPH and (not known.is_guess or named_nodes(fault.trial, model)))
 
 
+def refuses_a_node(fault: Fault, model: ir.Model) -> bool:
+    """Says whether the error names a node, and its operator or type as what it does not take."""
+    known = known_error(fault) if fault.trial.verdict == "error" else None
+    is_refusal = known and known.kind in ("unsupported-operator", "unsupported-type")
+    return bool(is_refusal and named_nodes(fault.trial, model))
+
+
 def named_nodes(failure: Trial, model: ir.Model) -> list[ir.Node]:
     """Returns the nodes that the failure's own message names."""
     quoted = set(re.findall(r"""(?<=['" ])[^'"\s<>]+(?=['">])""", " ".join(failure.lines)))

@@ -92,6 +92,7 @@ class Strategy(NamedTuple):
     propose: Callable[[Situation], Steps[object]]
     turn: Turn
     phase: str = ""  # what the user is told while it works
+    informs: bool = False  # it only sharpens the blame, so nothing is decided on after it
 
 
 def screen(candidates: Iterable[Remedies], cut: GraphFile | None = None) -> Steps[list[Tried]]:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import msgspec
 
 from npudoctor.core.evidence import AboutFault, Evidence
-from npudoctor.core.fault_facts import Shipped, Tried
+from npudoctor.core.fault_facts import Isolated, Shipped, Tried
 from npudoctor.core.profiler import without_profile
 from npudoctor.core.records import Checked, Measurement
 from npudoctor.core.remedies import FixShapes, Remedies
@@ -147,6 +147,7 @@ def _sections(evidence: Evidence) -> dict[str, Any]:
     """Each section's sentences, once each. With several faults, the causes are grouped and numbered."""
     groups, baseline = distinct_faults(evidence), evidence.last(Baseline)
     numbers = {fault: number for number, group in enumerate(groups, 1) for fault in group}
+    repeats = {fault for group in groups for fault in group[1:]}
     lines = [(0, *statement) for statement in verdict.about_baseline(baseline)] if baseline else []
     if (placed := _placed(evidence)) and placed.passed and placed.placement and not evidence.of(Measured):
         lines += [(0, *said) for said in verdict.about_placement(placed.placement, bool(evidence.of(FileWritten)))]
@@ -154,6 +155,8 @@ def _sections(evidence: Evidence) -> dict[str, Any]:
     serves_its_own_sizes = any(found.plan.served for found in evidence.of(Shipped))
     for item in evidence:
         if isinstance(item, SizesChosen) and serves_its_own_sizes:
+            continue
+        if isinstance(item, Isolated) and item.fault in repeats:
             continue
         number = numbers.get(item.fault, 0) if isinstance(item, AboutFault) else 0
         lines += [(number, *statement) for statement in statements(item)]

@@ -117,6 +117,8 @@ class Engine:
                     self._consult(screener, strategies)
                 if not inquiry.is_credible:
                     return None
+                if all(strategy.informs for strategy in strategies):
+                    continue
                 if kept := got_further(screener, turn):
                     return self._keep(screener, kept)
                 if is_cured(self._evidence, fault):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from npudoctor.core.known_errors import refuses_a_node
 from npudoctor.core.remedies import FixShapes, SetBatch, is_folded
 from npudoctor.core.run_facts import InputsRefused
 from npudoctor.core.strategy import Situation, Steps, passes, prove
@@ -19,7 +20,18 @@ _MOST_LEFT_OPEN = 6
 
 def where_needed(now: Situation) -> Steps[None]:
     """A target that needs static shapes gets them before anything is cut."""
-    if not (now.target.toolchain.needs_static_shapes(now.target) and (static := static_shapes(now))):
+    if now.target.toolchain.needs_static_shapes(now.target) and not refuses_a_node(now.fault, now.part.graph.model):
+        yield from _made_static(now)
+
+
+def after_a_refused_node(now: Situation) -> Steps[None]:
+    """Where no rewrite helped as the model is, one may fit once its sizes are known."""
+    if now.target.toolchain.needs_static_shapes(now.target) and refuses_a_node(now.fault, now.part.graph.model):
+        yield from _made_static(now)
+
+
+def _made_static(now: Situation) -> Steps[None]:
+    if not (static := static_shapes(now)):
         return
     tried = yield from prove([(static,)])
     if (
@@ -43,7 +55,7 @@ def static_shapes(now: Situation) -> FixShapes | None:
 
 
 def without_a_smaller_size(now: Situation) -> Steps[None]:
-    """A compiler may fail at just one size. The others have been tried already, so it costs nothing to find out."""
+    """A compiler may fail at just one size, which the loader can do without."""
     yield from _without_the_size(now, "speed")
 
 
