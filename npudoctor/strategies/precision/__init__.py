@@ -8,6 +8,7 @@ from npudoctor.core.remedies import Remedies, Rewriting, applied
 from npudoctor.core.run_facts import ScaledFar
 from npudoctor.core.strategy import Situation, Steps, passes, prove
 from npudoctor.core.toolchain import Adviser
+from npudoctor.graph.queries import fed_inputs
 from npudoctor.graph.rewrites import candidates
 from npudoctor.precision.arithmetic import LARGEST, Inside
 from npudoctor.precision.harm import Harms
@@ -76,7 +77,9 @@ def _cheapest_first(now: Situation, study: Study, harms: Harms | None) -> Iterat
 
 def _doubtful_peak(now: Situation, harms: Harms | None) -> float | None:
     """Made-up inputs that drive a model so far out of range may be unlike its data, which scales must suit."""
-    return harms.peak if harms and harms.peak > _FAR and not now.workshop.has_own_inputs else None
+    takes_floats = any(value.dtype and value.dtype.is_floating_point() for value in fed_inputs(now.part.graph.model))
+    is_guessed = takes_floats and not now.workshop.has_own_inputs
+    return harms.peak if harms and harms.peak > _FAR and is_guessed else None
 
 
 def _without_dynamic_quantization(study: Study) -> Iterator[Rewriting]:
