@@ -68,6 +68,8 @@ def headline(report: Report) -> str:
     place = f" on {report.ran_on['target']}" if "target" in report.ran_on else ""
     reached = "compile" if report.checked == "emulate" else report.checked  # the rest follows the place
     depth = f" {DEPTHS[reached][len(report.models) > 1]}" if reached else ""
+    if report.checked == "emulate" and not report.settings.get("platform"):  # there is no compiler
+        depth = " run" if len(report.models) > 1 else " runs"
     if report.interrupted and not report.failure:
         return f"INTERRUPTED: {subject}{place}"
     if report.fixed and report.failure:

@@ -19,7 +19,8 @@ def inputs_used(evidence: Evidence) -> InputsUsed | None:
     if isinstance(subject, FileWritten) and (cure := evidence.last(Cure)) and cure.plan.chain:
         accuracy = cure.agreement  # a part's own trial says nothing of the whole
     others = {scale: problem for scale, problem in accuracy.scales.items() if scale != UNSEEN} if accuracy else {}
-    held = [*chosen.scales, *(scale for scale, problem in others.items() if not problem)]
+    likely = chosen.scales or (["ordinary values"] if any(others.values()) else [])
+    held = [*likely, *(scale for scale, problem in others.items() if not problem)]
     return InputsUsed(
         source="made-up",
         feeds=chosen.feeds,
