@@ -1,7 +1,8 @@
 """gpu_profile.py FOLDER MODEL=SHAPE...: do the nodes' times, as `tune --target webgpu` gives them, add up to a call's?
 
 SHAPE is a batch, or the first input's shape such as 1x3x960x960. A bare script times the calls, with no profiler, on
-the wheel of ONNX Runtime that was profiled. The reports go into FOLDER.
+the wheel of ONNX Runtime that was profiled. It also times a graph that only takes the same inputs, since no node's time
+holds their copy to the GPU. The reports go into FOLDER.
 """
 
 import json
@@ -30,6 +31,22 @@ print(1000 * statistics.median(seconds[3:]))
 """
 
 
+def only_taking(shapes: dict, path: Path) -> Path:
+    """Writes a graph that hands back one number of each input."""
+    helper, nodes, inputs, outputs, bounds = onnx.helper, [], [], [], []
+    for name, shape in shapes.items():
+        for end, number in ("from", 0), ("to", 1):
+            bounds.append(
+                helper.make_tensor(f"{name} {end}", onnx.TensorProto.INT64, [len(shape)], [number] * len(shape))
+            )
+        nodes.append(helper.make_node("Slice", [name, f"{name} from", f"{name} to"], [f"{name} first"]))
+        inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        outputs.append(helper.make_tensor_value_info(f"{name} first", onnx.TensorProto.FLOAT, [1] * len(shape)))
+    graph = helper.make_graph(nodes, "only taking", inputs, outputs, bounds)
+    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
+
+
 def row(folder: Path, model: Path, shape: str) -> str:
     first = onnx.load(model, load_external_data=False).graph.input[0].name
     size = ["--shape", f"{first}={shape}"] if "x" in shape else ["--batch", shape]
@@ -42,16 +59,18 @@ def row(folder: Path, model: Path, shape: str) -> str:
     shapes = json.dumps(next(trial for trial in report["trials"] if trial["whole"])["settings"]["shapes"])
     wheel = install("onnxruntime-webgpu==1.27.0", Progress())
     env = os.environ | {"PYTHONPATH": str(wheel), "ORT_DISABLE_TELEMETRY": "1"}
-    call = float(subprocess.check_output([sys.executable, "-c", BARE, model, shapes], env=env, text=True))
-    nodes, plugin = (
-        sum(node["microseconds"] for node in profile["nodes"]) / 1000,
-        report["measurements"][0]["latency_ms"],
+    call, copies = (
+        float(subprocess.check_output([sys.executable, "-c", BARE, graph, shapes], env=env, text=True))
+        for graph in (model, only_taking(json.loads(shapes), folder / "only-taking.onnx"))
     )
-    return f"| {model.stem} | {shape} | {nodes:.2f} | {call:.2f} | {nodes / call - 1:+.0%} | {plugin:.2f} |"
+    nodes = sum(node["microseconds"] for node in profile["nodes"]) / 1000
+    differences = f"{nodes / call - 1:+.0%} | {nodes / (call - copies) - 1:+.0%}"
+    return f"| {model.stem} | {shape} | {nodes:.2f} | {call:.2f} | {copies:.2f} | {differences} |"
 
 
 if __name__ == "__main__":
-    print("| Model | Size | Nodes, ms | A call, ms | Difference | A call with the plugin, ms |\n" + "|---" * 6 + "|")
+    print("| Model | Size | Nodes, ms | A call, ms | Of which copies | Against the call | Against the rest |")
+    print("|---" * 7 + "|")
     for case in sys.argv[2:]:
         name, _, sizes = case.rpartition("=")
         print(row(Path(sys.argv[1]), Path(name), sizes), flush=True)
