@@ -4,11 +4,13 @@ import json
 import shutil
 
 import msgspec
+import onnx_ir as ir
 import pytest
-from support import ROOT, cli
+from support import ROOT, cli, model_from
 
 from npudoctor import read_report
 from npudoctor.jobs.smoke_file import read_cases
+from npudoctor.numerics.inputs.given import read_given
 from npudoctor.trials.journal import Journal
 
 FORMATS = ROOT / "tests" / "formats"
@@ -45,3 +47,11 @@ def test_a_smoke_file_is_read():
     assert (net.settings.device, net.settings.masked, net.settings.batch) == ("CPU", True, 4)
     assert (detector.name, detector.expected) == ("detector", "error")
     assert detector.settings.shapes == {"image": (1, 3, 224, 224)}
+
+
+def test_a_recording_gives_its_feeds_and_its_run(tmp_path):
+    model = model_from("g (float[1,2] x, float[1,2] state) => (float[1,2] total) { total = Add(x, state) }")
+    given = read_given([FORMATS / "recording-1"], ir.from_proto(model), tmp_path / "sum.onnx")
+    (run,) = given.runs
+    assert run.fed_back == {"state": "total"} and len(given.feeds) == 3
+    assert [(feed["x"][0, 0], feed["state"][0, 0]) for feed in run.feeds] == [(1, 0), (2, 1), (3, 3)]
