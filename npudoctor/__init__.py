@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from npudoctor.report.report import Report, read_report
     from npudoctor.settings import Settings
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "Options", "Progress", "Report", "Settings", "UnavailableError", "check", "fix", "read_report"]
 
 _MODULES = ("errors", "progress", "core.options", "settings", "report.report", "jobs.check", "jobs.fix")
