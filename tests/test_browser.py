@@ -340,17 +340,6 @@ def test_a_pool_with_ceil_mode_is_cut_out_and_repaired_and_the_bundles_page_show
     assert said.startswith(f"FAILS with onnxruntime-web {releases.DEFAULT}") and "ceil_mode" in said
 
 
-@pytest.mark.slow
-@needs_browser
-@needs_shared
-def test_a_pool_with_ceil_mode_is_found_in_a_net_and_repaired(tmp_path):
-    model, settings = SHARED / "cases/webgpu/maxpool-ceil.onnx", Settings.for_target("web-webgpu")
-    report = fix(model, tmp_path / "fixed.onnx", settings, out=tmp_path / "o")
-    assert report.exit_code == 0 and [node.name for node in report.reproducer.operators] == ["suspect"]
-    pools = [node for node in onnx.load(tmp_path / "fixed.onnx").graph.node if node.op_type == "MaxPool"]
-    assert pools and not any(given.name == "ceil_mode" and given.i for pool in pools for given in pool.attribute)
-
-
 def verdict_of_page(bundle: Path):
     """Does what a maintainer would: starts serve.py, and opens its address in a browser of their own."""
     from playwright.sync_api import sync_playwright

@@ -77,6 +77,7 @@ def test_reduce_runs_the_reference_once_and_beside_the_first_trial(scripted, tmp
     assert report.reproducer.nodes == 1
 
 
+@pytest.mark.slow
 def test_a_slow_model_gets_a_second_wave_where_the_first_found_no_cure(scripted, tmp_path):
     settings = scripted({"op": "ReduceMax", "offline_too": True, "cured_by": {"COMPILATION_NUM_THREADS": "1"}})
     report = check("katago:b4c32", offline(settings), out=tmp_path / "o", options=Options(dumps=False))

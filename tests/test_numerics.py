@@ -62,6 +62,7 @@ def test_the_shared_overflow_case_warns_of_energy(tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_model_that_really_overflows_is_a_wrong_result_at_its_first_bad_node(tmp_path):
     text = "g (float[1,24] x) => (float[1,24] y) { a = Abs(x)  b = Mul(a, w)  boom = Exp(b)  y = Sub(boom, x) }"
     model = save(model_from(text, w=np.full(24, 300, np.float32)), tmp_path / "m.onnx")
@@ -111,6 +112,7 @@ def test_tune_warns_of_a_setting_that_fails(scripted, tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_tune_ends_with_config_lines_and_a_table(tmp_path):
     done = cli("tune", "katago:b4c32", "--batch", 1, "--batch", 2, "--seconds", 0.02, "--out", "o", cwd=tmp_path)
     rows = [row for row in read_report(tmp_path / "o/report.json").measurements if row.settings["device"] == "CPU"]

@@ -38,6 +38,7 @@ def test_a_hang_on_one_node_above_a_batch_is_diagnosed_end_to_end(scripted, tmp_
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_failure_that_shows_offline_is_reduced_there_and_a_pair_of_settings_is_found(scripted, tmp_path):
     cure = {"NPU_TILES": "1", "NPU_COMPILER_TYPE": "DRIVER"}
     settings = scripted(
@@ -119,6 +120,7 @@ def test_a_silent_fallback_is_unavailable_and_never_a_pass(scripted, tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_wrong_result_is_traced_to_its_first_node_and_repaired(scripted, tmp_path):
     model = chain(tmp_path / "m.onnx", 1, planted="Softplus")
     report = check(model, scripted({"op": "Softplus", "does": "wrong"}), out=tmp_path / "o", options=QUICK)

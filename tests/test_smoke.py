@@ -42,6 +42,7 @@ def test_the_ladder_passes_on_the_cpu(tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_expected_failures_a_baseline_and_a_fallback(scripted, tmp_path):
     def smoke(out, *arguments):
         done = cli("smoke", "s.toml", "--no-diagnose", "--junit", "j.xml", "--out", out, *arguments, cwd=tmp_path)

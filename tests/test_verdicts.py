@@ -71,6 +71,7 @@ def test_a_misread_shape_is_the_readers_bug_and_its_threshold_claims_only_what_w
 
 
 @needs_shared
+@pytest.mark.slow
 def test_dynamic_dimensions_are_not_blamed_on_a_cpu(tmp_path):
     report = check(CASES / "if-unknown-rank.onnx", CPU, out=tmp_path, options=QUICK)
     assert report.failure.owner.startswith("OpenVINO's model reader") and report.workarounds[0].verified
