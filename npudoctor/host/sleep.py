@@ -51,7 +51,7 @@ def staying_awake() -> Iterator[None]:
     try:
         yield
     finally:
-        _request(_CONTINUOUS | before)
+        _request(_CONTINUOUS | (before & (_SYSTEM_REQUIRED | _DISPLAY_REQUIRED)))  # with ES_USER_PRESENT it would fail
         ended.set()
         _clock.tickers.remove(ended)
 
