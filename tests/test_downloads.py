@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support import linux_only
 
 from npudoctor import Progress, UnavailableError
 from npudoctor.core import downloading, packages
@@ -133,6 +134,15 @@ def test_uvs_indexes_are_asked_in_its_order(toml, variables, expected, settings,
     (tmp_path / "uv/uv.toml").write_bytes(toml.encode("utf-8"))
     settings(**variables)
     assert downloading._uv_indexes() == expected
+
+
+@linux_only
+def test_only_the_first_of_the_systems_settings_counts(settings, tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name / "uv").mkdir(parents=True)
+        (tmp_path / name / "uv/uv.toml").write_text(f'extra-index-url = ["https://{name}.test"]')
+    settings(XDG_CONFIG_DIRS=os.pathsep.join(str(tmp_path / name) for name in ("none", "first", "second")))
+    assert downloading._uv_indexes() == ["https://first.test", None]
 
 
 @pytest.mark.parametrize(

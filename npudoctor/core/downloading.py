@@ -118,13 +118,14 @@ def _uv_indexes() -> list[str | None]:
 
 
 def _uv_settings() -> list[dict[str, Any]]:
-    """The user's, and then the system's. `uvx` reads no project's."""
+    """The user's, and then the first of the system's. `uvx` reads no project's."""
     if sys.platform == "win32":
-        folders = [os.getenv("APPDATA"), os.getenv("PROGRAMDATA")]
+        own, shared = os.getenv("APPDATA", ""), [os.getenv("PROGRAMDATA", "")]
     else:
-        system = os.getenv("XDG_CONFIG_DIRS") or "/etc/xdg"
-        folders = [os.getenv("XDG_CONFIG_HOME") or "~/.config", *system.split(":"), "/etc"]
-    paths = [Path(folder, "uv/uv.toml") for folder in folders if folder]
+        own = os.getenv("XDG_CONFIG_HOME") or "~/.config"
+        shared = [*(os.getenv("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    has_one = [folder for folder in shared if folder and os.access(Path(folder, "uv/uv.toml"), os.F_OK)]
+    paths = [Path(folder, "uv/uv.toml") for folder in (own, *has_one[:1]) if folder]
     if chosen := os.getenv("UV_CONFIG_FILE"):
         paths = [Path(chosen)]
     elif os.getenv("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
