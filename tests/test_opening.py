@@ -15,6 +15,7 @@ from npudoctor.core.run_facts import FileWritten
 from npudoctor.families.katago.request import resolve
 from npudoctor.report import summary
 from npudoctor.report.assembly import Surroundings, build_report
+from npudoctor.report.conclusions.picture import _blocks, _Node
 from npudoctor.report.findings import Failure, ModelFacts, Workaround
 from npudoctor.report.markdown import overview
 from npudoctor.report.opening import opening
@@ -120,3 +121,9 @@ def test_progress_repeats_nothing_in_a_log(capsys):
             display.phase("Cutting", 60)
             display.interim("The compiler aborted.")
     assert [line.partition(" ")[2] for line in capsys.readouterr().err.splitlines()] == ["Cutting..."]
+
+
+def test_a_long_part_on_the_cpu_is_one_block_of_the_picture():
+    on_target = [_Node(state, "Mul") for state in ("kept", "new") * 20]
+    blocks = _blocks([_Node("cpu", "Gather")] * 900 + on_target)
+    assert [(block.state, block.nodes) for block in blocks] == [("cpu", 900), ("new", 40)]

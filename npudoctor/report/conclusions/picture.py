@@ -54,11 +54,14 @@ def _after(plan: Plan, known: set[tuple[str, str]]) -> Iterator[_Node]:
 
 
 def _blocks(nodes: Sequence[_Node]) -> list[Block]:
-    """Each run of nodes that are alike is a block. Where there are too many, equal stretches of the graph are."""
+    """Each run of nodes that are alike is a block. Where there are too many, equal stretches of each part are."""
     runs = [list(run) for _, run in itertools.groupby(nodes, lambda node: (node.state, node.fault))]
     if len(runs) > _MOST_BLOCKS:
-        step = math.ceil(len(nodes) / _MOST_BLOCKS)
-        runs = [list(nodes[start : start + step]) for start in range(0, len(nodes), step)]
+        runs, stretch = [], math.ceil(len(nodes) / _MOST_BLOCKS)
+        for is_on_cpu, group in itertools.groupby(nodes, lambda node: node.state == "cpu"):
+            part = list(group)
+            step = len(part) if is_on_cpu else stretch
+            runs += [part[start : start + step] for start in range(0, len(part), step)]
     blocks = []
     for run in runs:
         state = min((node.state for node in run), key=_BY_INTEREST.index)
