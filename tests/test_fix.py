@@ -62,6 +62,7 @@ def test_two_wrong_results_are_two_faults(scripted, tmp_path):
     )
     report = fix(model, tmp_path / "fixed.onnx", settings, out=tmp_path / "o", options=QUICK)
     assert [fault.operators for fault in report.faults] == [["Softplus"], ["Sub"]]
+    assert [fault.stage for fault in report.faults] == ["infer", "infer"]
     assert (report.exit_code, report.checked) == (0, "compare") and report.layer_errors[0][0] == "a"
     assert 'id="errors"' in (tmp_path / "o/report.html").read_text()
 

@@ -96,6 +96,7 @@ def with_accuracy(trial: Trial, accuracy: Accuracy) -> Trial:
         trial,
         accuracy=accuracy,
         verdict="wrong-result",
+        stage="infer" if trial.stage == "benchmark" else trial.stage,  # the outputs are from before the timing
         kind=accuracy.kind,
         reason=accuracy.problem,
         signature=signature,
