@@ -149,7 +149,8 @@ def _about_trials(fact: Fact) -> Statements:
         case ReductionCutShort():
             yield (
                 "warnings",
-                "The time for a reproducer was up, so it is the best so far. `reduce` with a larger --budget goes further.",
+                "The time for a reproducer was up, so it is the best so far. "
+                "`reduce` with a larger --budget goes further.",
             )
 
 
