@@ -189,7 +189,8 @@ def test_no_size_is_compiled_again_without_need(tmp_path, complaint, is_believed
 
 
 def length_of(model):
-    return model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+    sizes = model.graph.input[0].type.tensor_type.shape.dim
+    return sizes[1].dim_value if len(sizes) > 1 else None  # a cut may begin at a vector
 
 
 @pytest.mark.parametrize(("failing", "compiled"), [(32, [128]), (128, [32])])
