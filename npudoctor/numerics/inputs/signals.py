@@ -10,6 +10,7 @@ from npudoctor.graph.arrays import Array
 _COLOURS = (1, 3, 4)
 _SHORTEST_SIDE = 8
 _LARGEST_DRAWN = 512  # pixels a side; a larger picture is tiled
+_QUICK_SIDE = 16
 _OBJECTS = 6
 _LONGEST_DRAWN = 2**16  # samples; longer speech is repeated
 _HARMONICS = 24
@@ -47,17 +48,23 @@ def _colours_first(shape: tuple[int, ...], random: Generator) -> Array:
 
 def _picture(colours: int, height: int, width: int, *, random: Generator) -> Array:
     """A texture whose amplitude falls as 1/f, behind a few objects with edges. Colours vary less than brightness."""
-    frequency = np.hypot(*np.meshgrid(np.fft.fftfreq(height), np.fft.rfftfreq(width), indexing="ij"))
-    frequency[0, 0] = np.inf
-    noise = np.fft.rfft2(random.standard_normal((1 + colours, height, width), np.float32))
-    textures = np.fft.irfft2(noise / frequency.astype(np.float32), (height, width))
-    textures /= textures.std() or 1
+    textures = _textures(1 + colours, height, width, random)
     picture = random.uniform(0.3, 0.6) + random.uniform(0.1, 0.25) * (textures[0] + 0.4 * textures[1:])
     for _ in range(_OBJECTS):
         (top, bottom), (left, right) = (np.sort(random.integers(0, side + 1, 2)) for side in (height, width))
         paint = random.uniform(-0.1, 1.1) + random.normal(0, 0.12, (colours, 1, 1))
         picture[:, top:bottom, left:right] += 0.7 * (paint - picture[:, top:bottom, left:right])
     return np.asarray(np.round(np.clip(picture, 0, 1) * 255) / 255, np.float32)
+
+
+def _textures(count: int, height: int, width: int, random: Generator) -> Array:
+    """They are cut from a size that is quick to transform: a prime side takes several times as long."""
+    rows, columns = (_QUICK_SIDE * math.ceil(side / _QUICK_SIDE) for side in (height, width))
+    frequency = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns)).astype(np.float32)
+    frequency[0, 0] = np.inf
+    spectrum = random.standard_normal((count, rows, 2 * frequency.shape[1]), np.float32).view(np.complex64)
+    textures = np.fft.irfft2(spectrum / frequency, (rows, columns))[:, :height, :width]
+    return np.asarray(textures / (textures.std() or 1))
 
 
 def speech(shape: tuple[int, ...], rate: int, random: Generator) -> Array:
