@@ -154,6 +154,15 @@ def test_a_rewrite_that_changes_the_outputs_is_no_cure(tmp_path):
     assert not (tmp_path / "fixed.onnx").exists()
 
 
+def test_a_setting_is_proved_before_a_rewrite(tmp_path, monkeypatch):
+    monkeypatch.setattr("npudoctor.trials.lab.Lab.width", lambda lab, target: 1)
+    refuses = lacking(HardSwish="no HardSwish")
+    chip = Chip(lambda model, options: None if options else refuses(model, options), settings=1)
+    model = model_from("g (float[2,8] x) => (float[2,8] y) { t = Tanh(x)  y = HardSwish(t) }")
+    first, second = searched(model, chip, tmp_path).of(Cure)
+    assert (first.remedies[0].route, second.remedies[0].route) == ("property", "model")
+
+
 def test_a_new_strategy_is_one_file_and_one_line(tmp_path):
     chip = Chip(lambda model, options: None if options.get("please") == "3" else "ask me nicely")
     model = model_from("g (float[2] x) => (float[2] y) { y = Atan(x) }")

@@ -30,6 +30,7 @@ from npudoctor.trials.scheduler import Job
 _MOST_FAULTS = 16
 _REDUCTION_SHARE = 0.4  # of the budget that is left; the rest is for workarounds
 _BRIEF_REDUCTION_SECONDS = 45
+_PROVED_LATER = {"model": 1, "release": 2}  # than a setting, which a user who is waiting can apply at once
 _NEARLY_ALL, _LEAST_IMPROVING_SECONDS = 0.99, 15  # with that share on the target, the rest is not worth a long wait
 
 
@@ -163,6 +164,7 @@ class Engine:
         """The core that the last proof leaves idle goes to the strategies that only waited, and to the reproducer."""
         inquiry, target = screener.inquiry, screener.inquiry.fault.setup.target
         hopes = [(proposer, remedies) for proposer in proposers for remedies in proposer.hopes or ()]
+        hopes.sort(key=lambda hope: _PROVED_LATER.get(hope[1][0].route, 0))
         likely = [remedies for _, remedies in hopes if screener.passed(remedies)]
         if likely and inquiry.fault.trial.seconds > SLOW_SECONDS:
             self._evidence.add(LikelyCures(inquiry.fault, likely))
