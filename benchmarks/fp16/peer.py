@@ -1,7 +1,8 @@
 """peer.py MODEL [TOKENIZER_JSON] [--seconds N]: npudoctor's search beside that of onnxconverter-common.
 
 That one runs each candidate on ONNX Runtime's CPU, where FP16 does not overflow, and so would accept the first. Here
-each is run in the plain emulation. Both get the same feed, and run on one thread in this process.
+each is run in the plain emulation. Both get the same feed, and run on one thread in this process. Where the peer
+stops with an error, a plain bisection is the baseline.
 """
 
 import argparse
@@ -56,6 +57,24 @@ def by_the_peer(model, feed, seconds):
     return time.process_time() - start, len(trials), left
 
 
+def by_bisection(model, feed, seconds):
+    """Rounds a stretch of nodes if the outputs stay right, and otherwise tries its halves. Returns as the peer does."""
+    start, trials = time.process_time(), 0
+    wanted = session(model).run(None, feed)
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    floats = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == FLOAT}
+    stretches = [[node.output[0] for node in graph.node if node.output[0] in floats]]
+    spared = set(stretches[0])
+    while stretches and time.process_time() - start < seconds:
+        stretch, trials = stretches.pop(0), trials + 1
+        got = session(in_fp16(model, spared=spared - set(stretch))).run(None, feed)
+        if max(map(error, got, wanted)) <= LIMIT:
+            spared -= set(stretch)
+        elif half := len(stretch) // 2:
+            stretches += [stretch[:half], stretch[half:]]
+    return time.process_time() - start, trials, None if stretches else len(spared)
+
+
 def by_npudoctor(path, feed, store):
     """Emulates, names the nodes, repairs and emulates again. Returns the seconds, the sessions, and the error."""
     start, sessions = time.process_time(), []
@@ -90,8 +109,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         seconds, sessions, left = by_npudoctor(arguments.model, feed, Store(Path(folder), Progress()))
     print(f"npudoctor: {seconds:.2f} s, {sessions} sessions, {left:.2%} off, with no node out of FP16", flush=True)
-    seconds, trials, nodes = by_the_peer(model, feed, arguments.seconds)
-    print(f"peer: {seconds:.2f} s, {trials} trials, {'not ended' if nodes is None else f'{nodes} nodes out of FP16'}")
+    try:
+        name, (seconds, trials, nodes) = "peer", by_the_peer(model, feed, arguments.seconds)
+    except Exception as failure:
+        print(f"peer: {failure!r}")
+        name, (seconds, trials, nodes) = "bisection", by_bisection(model, feed, arguments.seconds)
+    print(f"{name}: {seconds:.2f} s, {trials} trials, {'not ended' if nodes is None else f'{nodes} nodes out of FP16'}")
 
 
 if __name__ == "__main__":

@@ -25,13 +25,17 @@ def session(model):
     return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
-def in_fp16(model, flush=False, only_halves=False):
-    """With `flush`, numbers too small to be normal become zero. With `only_halves`, what is FP32 stays so."""
+def in_fp16(model, flush=False, only_halves=False, spared=()):
+    """With `flush`, numbers too small to be normal become zero. With `only_halves`, what is FP32 stays so.
+
+    The values that are `spared` are not rounded.
+    """
     model = onnx.shape_inference.infer_shapes(model)
     graph = model.graph
     types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
     types |= {weight.name: weight.data_type for weight in graph.initializer}
     rounded = {name for name, kind in types.items() if kind == HALF or (kind == FLOAT and not only_halves)}
+    rounded -= set(spared)
     graph.initializer.append(numpy_helper.from_array(np.array(SMALLEST_NORMAL, np.float32), "least normal"))
     nodes, held = [], {}
 
