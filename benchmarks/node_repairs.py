@@ -106,7 +106,7 @@ def holds_for_other_values(original, fixed, feed):
 
 
 def on_bare_openvino(place, file):
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
         for source in (place / "inputs.npz", place / "expected.npz"):
             shutil.copy(source, folder)
         shutil.copy(file, Path(folder, "model.onnx"))
