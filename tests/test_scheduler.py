@@ -1,7 +1,12 @@
 """Children share the cores and the memory, and a trial is remembered only where nothing could change its end."""
 
+import ast
 import contextlib
+import gc
+import inspect
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -17,6 +22,7 @@ from npudoctor.core.setups import Setup
 from npudoctor.graph.store import Store
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials import lab as lab_module
+from npudoctor.trials.exchange import Exchange
 from npudoctor.trials.order import Order
 from npudoctor.trials.scheduler import Scheduler
 
@@ -105,3 +111,23 @@ def test_a_trial_is_not_remembered_for_another_release_limit_or_input(bench, tmp
     feeds = [{"x": np.zeros(512, np.int32)}], [{"z": np.zeros(512, np.float32)}]
     others = [key("2"), key(options=Options(memory_mb=99)), key(seconds=5), *(key(feeds=feed) for feed in feeds)]
     assert key() == key() and len({key(), *others}) == 6
+
+
+def test_trials_read_their_outputs_side_by_side(tmp_path):
+    def let_others_run(phase, info):  # as a finalizer may, in the middle of a parse
+        if inspect.currentframe().f_back.f_code is ast.parse.__code__:
+            time.sleep(1e-3)
+
+    def read(depth):  # the parser's fault needs stacks of different depths
+        return read(depth - 1) if depth else exchange.outputs()[0]["y"].tolist()
+
+    np.savez(tmp_path / "outputs-1.npz", **{"0/y": np.ones(2)})
+    exchange, threshold = Exchange(SimpleNamespace(feeds=[{}]), tmp_path, 1), gc.get_threshold()
+    gc.callbacks.append(let_others_run)
+    gc.set_threshold(1, 2**30)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            assert list(threads.map(read, range(20))) == [[1, 1]] * 20
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(let_others_run)

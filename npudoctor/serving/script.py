@@ -11,6 +11,7 @@ import onnx_ir as ir
 from npudoctor import loader
 from npudoctor.graph.queries import dims, fed_inputs, optional_inputs
 from npudoctor.loader.plan import Default, Interface, Part, Plan, Port, Step, Where
+from npudoctor.parser_lock import PARSER_LOCK
 from npudoctor.serving.program import run_of, with_runs
 
 _MODULES = ("plan", "lengths", "padding", "loops", "steps", "runtimes", "session")  # each needs only earlier ones
@@ -23,16 +24,15 @@ def script_text() -> str:
     bodies = []
     for module in _MODULES:
         source = (folder / f"{module}.py").read_text(encoding="utf-8")
-        docstring, *statements = ast.parse(source).body
-        imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+        with PARSER_LOCK:
+            tree = ast.parse(source)
+        imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
         for node in imports:
             if isinstance(node, ast.Import):
                 plain.add(ast.unparse(node))
             elif node.module and not node.module.startswith(loader.__name__):
                 named.setdefault(node.module, set()).update(map(ast.unparse, node.names))
-        about = "\n".join(
-            f"# {line}".rstrip() for line in ast.literal_eval(ast.unparse(docstring)).strip().splitlines()
-        )
+        about = "\n".join(f"# {line}".rstrip() for line in (ast.get_docstring(tree) or "").splitlines())
         bodies.append(about + "\n\n" + "\n".join(source.splitlines()[imports[-1].end_lineno :]).strip())
     lines = [
         *sorted(plain),

@@ -8,6 +8,7 @@ import numpy as np
 
 from npudoctor.files import whole
 from npudoctor.graph.arrays import Feed
+from npudoctor.parser_lock import PARSER_LOCK
 from npudoctor.trials.order import Order
 
 
@@ -33,7 +34,7 @@ class Exchange:
 
     def outputs(self) -> list[Feed]:
         outputs: list[Feed] = [{} for _ in self._plan.feeds]
-        with np.load(self._outputs) as stored:
+        with PARSER_LOCK, np.load(self._outputs) as stored:
             for key in stored.files:
                 feed, name = key.split("/", 1)
                 outputs[int(feed)][name] = stored[key]
