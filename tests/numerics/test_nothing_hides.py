@@ -30,6 +30,7 @@ def in_fp16(y):
         ([1e4] * 3 + [1e-3], [0] * 4, 3),
         ([100] * 30 + [0.01] * 2, [0] * 32, 31),
         ([1] * 40, np.linspace(100, 900, 40), slice(None)),
+        (np.logspace(-2, 3, 20), np.logspace(-1, 4, 20), 4),
     ],
 )
 def test_a_third_of_what_varies_is_lost(spreads, offsets, column, precision, tmp_path):

@@ -10,6 +10,7 @@ from .rules import GAP, Array, Pair, Rule, masked, rms
 SMALLEST_SCORE = 0.05
 _FEWEST_SAMPLES = 8  # to tell an offset from what varies
 _FEW_COLUMNS = 8  # so few are quantities of their own; many are a pattern, as logits and embeddings are
+_MOST_UNITS, _UNLIKE = 64, 16  # columns, and the factor between the quartiles of their spreads
 _HIDING_OFFSET = 2  # times the spread; a smaller one is part of the values' own size
 _LARGE_OFFSET = 16  # for one of many columns: by itself, and against the column's spread
 _CHANCE_BITS = 12  # a column is small by nature if chance would make it so once in 2^12 times
@@ -58,7 +59,8 @@ def _errors(differences: Array, values: Array, rule: Rule) -> Iterator[float]:
     is_new = np.append(True, (values[1:] != values[:-1]).any(axis=1))  # a row that repeats is no further sample
     samples = np.maximum(known[is_new].sum(axis=0), 1)
     means, spreads = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-    is_few, is_sampled = len(means) <= _FEW_COLUMNS, samples >= _FEWEST_SAMPLES
+    is_sampled = samples >= _FEWEST_SAMPLES
+    is_few = len(means) <= _FEW_COLUMNS or (is_sampled.all() and _have_own_units(spreads))
     is_offset = np.abs(means) > (_HIDING_OFFSET * spreads if is_few else _LARGE_OFFSET * np.maximum(spreads, 1))
     is_centred = (
         is_offset & (is_sampled | _is_beyond_chance(means, spreads, samples)) & (spreads > _CONSTANT * np.abs(means))
@@ -72,6 +74,12 @@ def _errors(differences: Array, values: Array, rule: Rule) -> Iterator[float]:
         inside = known & group
         size = max(_spread(values[inside]), least)
         yield rms(differences[inside]) / size if size else 0
+
+
+def _have_own_units(spreads: Array) -> bool:
+    """Whether the columns differ so widely, and not just a few of them, that they can be no pattern."""
+    lower, upper = np.quantile(spreads, [0.25, 0.75])
+    return len(spreads) <= _MOST_UNITS and bool(0 < _UNLIKE * lower < upper)
 
 
 def _is_beyond_chance(means: Array, spreads: Array, samples: Array) -> Array:
