@@ -44,6 +44,9 @@ class Variant:
     def is_exact(self) -> bool:
         return all(edit.exact for edit in self.edits)
 
+    def as_it_came(self) -> Variant:
+        return replace(self.unedited(), batch=None, shapes={}, dims={})
+
     def unedited(self) -> Variant:
         """Returns the variant whose outputs an edited one must match."""
         return replace(self, edits=())

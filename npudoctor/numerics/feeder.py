@@ -10,6 +10,7 @@ import onnx_ir as ir
 from npudoctor.graph.arrays import Array, Feed
 from npudoctor.graph.queries import fed_inputs
 from npudoctor.graph.store import GraphFile
+from npudoctor.numerics.caches import GrownCaches
 from npudoctor.numerics.domain import Domain, Shapes
 from npudoctor.numerics.feeds import fitted, make_feeds
 from npudoctor.numerics.inputs.config import ModelConfig
@@ -30,9 +31,11 @@ _Frozen = tuple[tuple[str, tuple[int, ...]], ...]
 class Feeder:
     """What an input is for is read from the `whole` model, since a cut or a rewrite may hide that."""
 
-    def __init__(self, whole: GraphFile, domain: Domain, referee: Referee, given: Given, config: ModelConfig) -> None:
+    def __init__(
+        self, whole: GraphFile, domain: Domain, referee: Referee, given: Given, config: ModelConfig, caches: GrownCaches
+    ) -> None:
         self._whole, self._domain, self._referee = whole, domain, referee
-        self._given, self._config = given, config
+        self._given, self._config, self._caches = given, config, caches
         self._maker = lru_cache(maxsize=4)(lambda shapes: MadeUp(whole.model, dict(shapes), config))
         self._likely = lru_cache(maxsize=2)(self._make_likely)
         self._stand_in: str | None = None  # a scale that takes the place of the likely ones
@@ -76,7 +79,7 @@ class Feeder:
             return {}
         maker = self._maker(_frozen(shapes))
         names = maker.scales("possible", "remote") if for_a_repair else maker.scales("possible")
-        scales = {name: maker.feeds(scale=name) for name in names if name != self._stand_in}
+        scales = {name: self._caches.in_a_run(maker.feeds(scale=name)) for name in names if name != self._stand_in}
         if for_a_repair:
             scales = {UNSEEN: self.made_up(graph.model, shapes, seed=1)[:_UNSEEN_FEEDS], **scales}
         if scales:  # one compile for all
@@ -97,7 +100,7 @@ class Feeder:
             return
         self._is_vetted = True
         maker, feeds = self._maker(_frozen(shapes)), self.made_up(graph.model, shapes)
-        others = [feed for name in maker.scales("possible") for feed in maker.feeds(scale=name)]
+        others = [feed for name in maker.scales("possible") for feed in self._caches.in_a_run(maker.feeds(scale=name))]
         self._referee.reference(graph, [*feeds, *others])  # one compile for all that the first trial needs
         for scale in (None, *maker.scales("possible", "remote")):
             tried = fitted(self._likely(_frozen(shapes), 0, scale, frozenset()), graph.model)
@@ -117,7 +120,7 @@ class Feeder:
 
     def _make_likely(self, shapes: _Frozen, seed: int, scale: str | None, dropped: frozenset[int]) -> list[Feed]:
         maker = self._maker(shapes)
-        feeds = maker.feeds(seed, scale, maker.usual_count)
+        feeds = self._caches.in_a_run(maker.feeds(seed, scale, maker.usual_count))
         return [feed for number, feed in enumerate(feeds) if number not in dropped]
 
     def _is_fed_as_the_whole(self, model: ir.Model, shapes: Shapes) -> bool:

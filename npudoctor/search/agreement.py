@@ -67,7 +67,8 @@ class _Calls:
     def of(case: Case, setup: Setup) -> "_Calls":
         truth, chain = _truth(case, setup), case.plan(setup.variant).chain
         steps = run_of_steps(case, truth, is_slow=setup.target.reach == "simulate")
-        return _Calls(case, setup, truth, [*(chain.feeds if chain else ()), *case.given.feeds], steps)
+        made_up = case.caches.filled(chain.feeds) if chain else []
+        return _Calls(case, setup, truth, [*made_up, *case.given.feeds], steps)
 
     @property
     def feeds(self) -> list[Feed]:

@@ -25,6 +25,7 @@ from npudoctor.graph.queries import dims, fed_inputs, optional_inputs, set_input
 from npudoctor.graph.sizes import open_dimensions, shapes_for, size_choices
 from npudoctor.graph.spans import asked_hints
 from npudoctor.graph.store import GraphFile
+from npudoctor.numerics.caches import GrownCaches
 from npudoctor.numerics.feeder import Feeder, Scales
 from npudoctor.numerics.feeds import why_not_fed
 from npudoctor.numerics.inputs.config import NO_CONFIG, read_config
@@ -69,7 +70,8 @@ class Case:
         file = model.files[0] if model.files else None
         self.given = read_given(inputs, graph.model, file) if inputs else Given()
         self.config = read_config(file) if file and model.is_authored else NO_CONFIG
-        self.feeder = Feeder(graph, model.domain, referee, self.given, self.config)
+        self.caches = GrownCaches(partial(self.graph, variant.as_it_came()), referee, self.config)
+        self.feeder = Feeder(graph, model.domain, referee, self.given, self.config, self.caches)
         self.cpu = SupervisedCpu(lab, self.store, cpu, self.feeder)
         self._whole = graph
         self._hints = asked_hints(graph.model, variant.spans) | model.size_hints(variant)

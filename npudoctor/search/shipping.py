@@ -5,7 +5,6 @@ import itertools
 import shutil
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,10 +83,8 @@ class Shipper:
 
     def _stage(self, setup: Setup, plan: Plan, folder: Path, stem: str) -> Staged:
         assert plan.chain
-        as_it_came = replace(
-            setup.variant.unedited(), batch=None, shapes={}, dims={}
-        )  # it takes the calls that no part does
-        original, largest = self._case.graph(as_it_came), plan.chain.whole
+        original = self._case.graph(setup.variant.as_it_came())  # it takes the calls that no part does
+        largest = plan.chain.whole
         outlines = {part.name: Outline.of(part.graph.model) for part in plan.parts}
         outlines["original"] = Outline.of(original.model)
         names = {name: f"{stem}.{name}.onnx" for name in outlines}
