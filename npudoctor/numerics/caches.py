@@ -95,11 +95,19 @@ def _in_the_shape_of(noise: Array, cache: Array) -> Array:
 
 
 def _at_its_place(feed: Feed, past: int, masks: Sequence[str]) -> Feed:
-    is_first, changed = not all(feed[name].all() for name in masks), {}
-    for name, array in feed.items():
-        if "position" in name and array.dtype.kind == "i" and array.ndim:
-            places = np.arange(array.shape[-1]) + (0 if is_first else past)
-            changed[name] = np.broadcast_to(places, array.shape).astype(array.dtype)
-        elif name in masks and is_first:
-            changed[name] = np.broadcast_to(np.arange(array.shape[-1]) >= past, array.shape).astype(array.dtype)
-    return feed | changed
+    if all(feed[name].all() for name in masks):
+        return with_positions_from(feed, past)
+    starting = with_positions_from(feed, 0)
+    for name in masks:
+        mask = feed[name]
+        starting[name] = np.broadcast_to(np.arange(mask.shape[-1]) >= past, mask.shape).astype(mask.dtype)
+    return starting
+
+
+def with_positions_from(feed: Feed, first: int) -> Feed:
+    """Returns a copy of the feed whose inputs of positions count on from `first`."""
+    return feed | {
+        name: np.broadcast_to(first + np.arange(array.shape[-1]), array.shape).astype(array.dtype)
+        for name, array in feed.items()
+        if "position" in name and array.dtype.kind == "i" and array.ndim
+    }

@@ -11,6 +11,7 @@ from npudoctor.graph.queries import dims, fed_inputs
 from npudoctor.graph.sizes import is_own_mask, shapes_for
 from npudoctor.graph.split.survey import Run, recorded_shapes, shape_recorder
 from npudoctor.loader.plan import Cache, Sizes
+from npudoctor.numerics.caches import with_positions_from
 from npudoctor.serving.program import Cpu
 
 _Key = tuple[tuple[str, int], ...]
@@ -78,12 +79,10 @@ def after_past(feed: Feed, past: int, has_gap: bool = False) -> Feed:
     """
     changed = {}
     for name, array in feed.items():
-        if "position" in name and array.dtype.kind == "i" and array.ndim:
-            changed[name] = np.broadcast_to(past + np.arange(array.shape[-1]), array.shape).astype(array.dtype)
-        elif is_own_mask(name) and array.ndim == 2:
+        if is_own_mask(name) and array.ndim == 2:
             changed[name] = np.ones_like(array)
             changed[name][:, 1 : past // 2 if has_gap else 1] = 0
-    return feed | changed
+    return with_positions_from(feed | changed, past)
 
 
 def varied(default: Array, variant: int) -> Array:
