@@ -78,8 +78,10 @@ def _errors(differences: Array, values: Array, rule: Rule) -> Iterator[float]:
 
 def _have_own_units(spreads: Array) -> bool:
     """Whether the columns differ so widely, and not just a few of them, that they can be no pattern."""
+    if len(spreads) > _MOST_UNITS:
+        return False
     lower, upper = np.quantile(spreads, [0.25, 0.75])
-    return len(spreads) <= _MOST_UNITS and bool(0 < _UNLIKE * lower < upper)
+    return bool(0 < _UNLIKE * lower < upper)
 
 
 def _is_beyond_chance(means: Array, spreads: Array, samples: Array) -> Array:
