@@ -9,7 +9,6 @@ from npudoctor.core.options import Options
 from npudoctor.core.run_facts import Baseline, FileWritten, InputsRefused, NothingWritten, Precaution
 from npudoctor.core.setups import Setup
 from npudoctor.core.strategy import Goal
-from npudoctor.graph.formats import ONNX
 from npudoctor.jobs.check import Inputs, as_request, input_paths, open_case, take_baseline
 from npudoctor.jobs.output_files import files_of, guard_chain, guard_output
 from npudoctor.jobs.session import Session, Show, run_session
@@ -21,7 +20,7 @@ from npudoctor.search.measuring import look_inside, measure_headroom
 from npudoctor.search.shipping import Shipper
 from npudoctor.search.state import can_be_diagnosed
 from npudoctor.settings import Request, Settings
-from npudoctor.strategies.precision.precaution import precaution
+from npudoctor.strategies.precision.precaution import may_need_room, precaution
 from npudoctor.text import default_folder
 
 
@@ -61,8 +60,8 @@ def fix(
 
 
 def _with_room_in_fp16(case: Case, setup: Setup) -> Setup:
-    """Where no device can show that the file is right, it must not rest on a thin margin."""
-    if not (setup.target.emulates and case.model.is_authored and case.graph(setup.variant).format is ONNX):
+    """The file must not rest on a thin margin that no trial would show."""
+    if not (case.model.is_authored and may_need_room(setup, case.graph(setup.variant))):
         return setup
     case.choose_sizes(setup.variant)
     if case.sizes_refused or not (remedy := precaution(case, setup, partial(case.other_scales, setup.variant))):

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.defaults import defaults_hidden
 from npudoctor.graph.queries import all_graphs, fed_inputs, infer_types, values_of
-from npudoctor.precision import integers, respelling
+from npudoctor.precision import angles, integers, respelling
 from npudoctor.precision.arithmetic import LARGEST, Inside
 from npudoctor.precision.inside import sum_name
 from npudoctor.precision.masks import masks_of
@@ -19,12 +19,15 @@ from npudoctor.precision.rescaling import rescale
 from npudoctor.precision.respelling import Respelling, Speller
 from npudoctor.precision.twin import prepared
 
-Kind = Literal["masks", "products", "integers", "means", "softmax", "logs", "norms", "variances", "scales", "epsilons"]
+Kind = Literal[
+    "masks", "products", "angles", "integers", "means", "softmax", "logs", "norms", "variances", "scales", "epsilons"
+]
 Changes = dict[Kind, list[str]]  # the labels of the nodes that each kind of change touched
 _FOR_DIGITS: Sequence[tuple[Kind, Respelling]] = (("variances", respelling.centred_variances),)
 _FOR_RANGE: Sequence[tuple[Kind, Respelling]] = (
     ("masks", respelling.finite_masks),
     ("products", integers.float_products),
+    ("angles", angles.angles_from_tables),
     ("integers", integers.integer_arithmetic),
     ("integers", integers.divided_integers),
     ("means", respelling.means_before_sums),

@@ -142,6 +142,69 @@ def test_whole_numbers_stay_integers_for_as_long_as_they_are_large(nodes):
     assert "integers" in mended(model, now=then + np.arange(9), then=then).changes
 
 
+FREQUENCIES = 10000.0 ** -(np.arange(8) / 8)
+ANGLES = {
+    "f": FREQUENCIES,
+    "periods": 1 / FREQUENCIES,
+    "column": FREQUENCIES.reshape(1, 8, 1),
+    "row": FREQUENCIES.reshape(1, 8),
+    "middle": np.array([1]),
+    "last": np.array([2]),
+    "batch": np.array([2, 1, 1]),
+    "thrice": np.array([3, 1, 1, 1]),
+}
+AS_COLUMN = "c = Cast<to=1>(p)  u = Unsqueeze(c, last)"
+ROTARY = """e = Expand(column, batch)  w = Cast<to=1>(e)  i = Unsqueeze(p, middle)  c = Cast<to=1>(i)  m = MatMul(w, c)
+    t = Transpose<perm=[0,2,1]>(m)  a = Concat<axis=2>(t, t)"""
+SMALL_POSITIONS = np.arange(10).reshape(2, 5)
+
+
+def positioned(nodes, rank=3):
+    sizes = ",".join("?" * rank)
+    return typed(f"g (int64[2,5] p) => (T[{sizes}] y) {{ {nodes} }}", **ANGLES)
+
+
+@pytest.mark.parametrize("start", [-3000, 250, 2000, 65530])
+@pytest.mark.parametrize(
+    ("nodes", "rank"),
+    [
+        (ROTARY, 3),
+        (f"{AS_COLUMN}  a = Mul(f, u)", 3),
+        (f"{AS_COLUMN}  a = Div(u, periods)", 3),
+        (f"{AS_COLUMN}  a = MatMul(u, row)", 3),
+        (f"{AS_COLUMN}  e = Expand(f, thrice)  a = Mul(u, e)", 4),
+    ],
+)
+def test_angles_that_were_mended_at_small_positions_are_right_at_large_ones(nodes, rank, start):
+    model = positioned(f"{nodes}  sine = Sin(a)  cosine = Cos(a)  y = Concat<axis=0>(sine, cosine)", rank)
+    repair, p = repaired(model, [{"p": SMALL_POSITIONS}], run, Aims()), start + SMALL_POSITIONS
+    wanted = in_fp32(model, p=p)
+    assert list(repair.changes) == ["angles"]
+    assert error(under(PLAIN, model, p=p), wanted) > 0.003
+    assert in_fp32(repair.model, p=p).shape == wanted.shape
+    assert error(in_fp32(repair.model, p=p), wanted) < 1e-3
+    assert error(in_real_fp16(repair.model, p=p), wanted) < 0.002
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{AS_COLUMN}  a = Mul(u, f)  s = Sin(a)  y = Add(s, a)",
+        f"{AS_COLUMN}  y = Mul(u, f)  s = Sin(y)",
+        f"{AS_COLUMN}  a = Mul(u, f)  h = Add(a, a)  y = Sin(h)",
+        f"{AS_COLUMN}  r = Sqrt(u)  a = Mul(r, f)  y = Sin(a)",
+        f"{AS_COLUMN}  d = Exp(u)  a = Div(f, d)  y = Sin(a)",
+    ],
+)
+def test_what_is_not_only_the_angle_of_a_whole_number_is_left_alone(nodes):
+    assert repaired(positioned(nodes), [{"p": SMALL_POSITIONS}], run, Aims()) is None
+
+
+def test_angles_are_left_alone_where_the_target_keeps_them_in_fp32():
+    model = positioned(f"{ROTARY}  y = Sin(a)")
+    assert repaired(model, [{"p": SMALL_POSITIONS}], run, Aims(narrows=False)) is None
+
+
 def test_a_quantized_layer_keeps_its_small_weights():
     text = "g (uint8[2,64] x) => (T[2,3] y) { s = MatMulInteger(x, w, zero)  f = Cast<to=1>(s)  y = Mul(f, scale) }"
     model = typed(text, w=np.full((64, 3), 50, np.uint8), zero=np.array(3, np.uint8), scale=1e-4)

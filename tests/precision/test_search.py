@@ -13,12 +13,17 @@ from toys.toy_target import Chip, lacking, searched
 from npudoctor.core.evidence import Fault
 from npudoctor.core.fault_facts import Cure, HarmedByFp16, NotByFp16
 from npudoctor.core.run_facts import Baseline, NotEmulated, ScaledFar
+from npudoctor.core.setups import Setup
 from npudoctor.graph.editing import Editor
 from npudoctor.graph.queries import infer_types
+from npudoctor.graph.store import Store
 from npudoctor.precision.arithmetic import Arithmetic
 from npudoctor.precision.emulation import emulated
+from npudoctor.progress import Progress
 from npudoctor.report.conclusions.blame import owner
+from npudoctor.settings import Settings, target_of, validated
 from npudoctor.strategies import STRATEGIES
+from npudoctor.strategies.precision.precaution import may_need_room
 from npudoctor.strategies.precision.remedies import InFp32
 from npudoctor.toolchains.openvino.arithmetic import higher_precision, npu_arithmetic
 
@@ -262,3 +267,25 @@ def test_fix_gives_room_to_a_model_that_is_right_by_a_thin_margin(tmp_path):
     assert (
         error(in_real_fp16(loaded(tmp_path / "fixed.onnx"), x=x), in_fp32(loaded(tmp_path / "thin.onnx"), x=x)) < 0.01
     )
+
+
+def waves():
+    nodes = "c = Cast<to=1>(position_ids)  a = Mul(c, f)  y = Sin(a)"
+    return typed(f"g (int64[4,1] position_ids) => (T[4,8] y) {{ {nodes} }}", f=3.0 ** -np.arange(8))
+
+
+def test_fix_mends_the_angles_of_positions_that_its_own_inputs_do_not_reach(tmp_path):
+    path = save(ir.to_proto(waves()), tmp_path / "waves.onnx")
+    done = cli("fix", path, "--target", "fp16", "-o", "fixed.onnx", cwd=tmp_path)
+    assert done.returncode == 0 and "the angles of positions from tables" in done.text
+    late = {"position_ids": np.array([[1000], [3001], [4095], [30_000]])}
+    wanted = in_fp32(waves(), **late)
+    assert error(in_real_fp16(waves(), **late), wanted) > 0.1
+    assert error(in_real_fp16(loaded(tmp_path / "fixed.onnx"), **late), wanted) < 0.002
+
+
+@pytest.mark.parametrize(("target", "is_needed"), [("npu", True), ("webgpu", False)])
+def test_a_device_that_narrows_gets_that_precaution_for_angles_only(tmp_path, target, is_needed):
+    store, setup = Store(tmp_path, Progress()), Setup(target_of(validated(Settings.for_target(target))))
+    assert may_need_room(setup, store.save(waves())) == is_needed
+    assert not may_need_room(setup, store.save(ir.from_proto(net(OVERFLOWS))))

@@ -36,8 +36,9 @@ def about_fp16(fact: Fact) -> Statements:
         case NotEmulated():
             yield "not_tested", f"Whether it is right in FP16: {_why_not_emulated(fact)}."
         case Precaution(name):
-            why = f"It was right in emulated FP16, but with less than a margin of {MARGIN}, or only as this compiler"
-            yield "advice", f"The file differs from the model. {why} fuses norms and clamps constants. {name}."
+            why = f"It was right in emulated FP16, but with a margin below {MARGIN}, only at small positions, or only"
+            how = "as this compiler fuses norms and clamps constants"
+            yield "advice", f"The file differs from the model. {why} {how}. {name}."
         case ScaledFar(peak):
             why = f"The scales suit the made-up inputs, at which a value reaches {peak:.3g}"
             yield "warnings", f"{why}. Data that gives far smaller values would lose digits: give yours with --inputs."

@@ -17,6 +17,7 @@ _HELD_OUT = 4  # one in so many of the user's feeds is kept for the verifier
 _CHANGES: dict[Kind, str] = {
     "masks": "finite masks",
     "products": "quantized sums in floats",
+    "angles": "the angles of positions from tables",
     "integers": "large whole numbers kept in integers",
     "means": "means in place of sums",
     "softmax": "safe exponentials",
