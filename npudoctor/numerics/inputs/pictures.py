@@ -1,6 +1,6 @@
 """Which range a model wants its pictures in."""
 
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -95,7 +95,7 @@ def _likely_ranges(reach: Reach, valid: list[PixelRange], stated: PixelRange | N
     if stated and stated in valid:
         return [stated]
     colours = reach.shape[axis] if (axis := signals.colour_axis(reach.shape)) is not None else 1
-    sample = signals.pictures((_SAMPLE_SHAPE[0], colours, *_SAMPLE_SHAPE[1:]), np.random.default_rng(0))
+    sample = _sample(colours)
     centre, spread = float(np.mean(steps.centre)), float(np.mean(steps.spread))
     fits = [first_layer_fit(steps.layer, (found.apply(sample, 1) - centre) / spread) for found in valid]
     known = [(fit.misfit, found) for fit, found in zip(fits, valid, strict=True) if fit]
@@ -108,6 +108,11 @@ def _likely_ranges(reach: Reach, valid: list[PixelRange], stated: PixelRange | N
     if reach.words >= {"pixel", "values"} and NORMALIZED in valid:  # by convention
         return [NORMALIZED]
     return [found for found in valid if found is not BYTES] or valid
+
+
+@cache
+def _sample(colours: int) -> Array:
+    return signals.pictures((_SAMPLE_SHAPE[0], colours, *_SAMPLE_SHAPE[1:]), np.random.default_rng(0))
 
 
 def _distance(steps: Expected, pixels: PixelRange) -> float:
