@@ -2,6 +2,7 @@ import os
 import struct
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from faults import EXPECTED, command_for, limits_for, provoke
 from support import ROOT, WINDOWS, eventually, is_gone
 
 from npudoctor.supervisor.capture import KEPT_BYTES
-from npudoctor.supervisor.child import Child, Command
+from npudoctor.supervisor.child import Cancelled, Child, Command
 from npudoctor.supervisor.classify import Ending, classify, decode_exit
 from npudoctor.supervisor.dumps import Dumper
 from npudoctor.supervisor.outcome import Outcome, Sample
@@ -221,3 +222,13 @@ def test_the_grace_period_follows_the_stage(stage, caught_at):
     watchdog = Watchdog(Limits(1000, 1000, idle=15, idle_by_stage={"infer": 75}))
     ticking = (Sample(second, second * 0.005, 100, 4) for second in range(1000))
     assert next(s.seconds for s in ticking if watchdog.observe(s, stage, spoke=False)) == caught_at
+
+
+def test_a_probe_that_can_serve_again_may_end_brief_work_that_was_cancelled(scratch, monkeypatch):
+    monkeypatch.setattr("npudoctor.supervisor.child._CHEAPER_THAN_A_START", 600)
+    (cancel := threading.Event()).set()
+    work = "import channel; channel.attempt(lambda: None); input()"
+    with Child(Command([sys.executable, "-c", work], {"PYTHONPATH": str(ROOT / "probes")}), scratch) as child:
+        with pytest.raises(Cancelled):
+            child.watch(Limits(600, 400, 600), cancel)
+        assert child.watch(Limits(600, 400, 600), cancel, may_go_on=True).passed

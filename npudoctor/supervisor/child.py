@@ -22,6 +22,7 @@ from npudoctor.supervisor.signature import reason_for
 from npudoctor.supervisor.system import ProcessTree, cpu_clocks
 from npudoctor.supervisor.watchdog import Alarm, Limits, Watchdog, over_the_cap
 
+_CHEAPER_THAN_A_START = 1  # seconds of unwanted work, after which the probe can serve again
 _POLL_SECONDS = 0.02
 _SAMPLE_SECONDS = 0.25
 _SLOW_PACE, _SLOW_PACE_AFTER = 4, 10  # under Wine, watching closely costs a tenth of a core for each child
@@ -112,7 +113,7 @@ class Child:
     ) -> Outcome:
         """Waits for the end of the child's current piece of work. It leaves the child as it is, but for an error.
 
-        With `may_go_on`, it also leaves a probe whose error gives its own reason.
+        With `may_go_on`, it also leaves a probe whose error gives its own reason, and cancels no work that is brief.
         What outlives a program that is not a probe is named in `info`, under children_awaited or children_ended.
         """
         is_enforced = self._tree.cap_memory(limits.memory_mb)
@@ -124,7 +125,7 @@ class Child:
         info: dict[str, Any] = {}
         cpu_before = sum(self._clocks.values())
         while not (end.done or end.error or end.unavailable or end.alarm or end.exit_code is not None):
-            if cancel and cancel.is_set():
+            if cancel and cancel.is_set() and not (may_go_on and seconds < _CHEAPER_THAN_A_START):
                 raise Cancelled
             pace = _SLOW_PACE if seconds > _SLOW_PACE_AFTER else 1
             time.sleep(_SAMPLE_SECONDS if "children_awaited" in info else pace * _POLL_SECONDS)
