@@ -186,3 +186,17 @@ def test_only_the_verifier_makes_a_cure():
 def test_the_set_of_facts_is_closed():
     with pytest.raises(TypeError, match="must be defined in"):
         type("Rumour", (Fact,), {})
+
+
+def test_of_a_few_nodes_the_rarest_is_tried_alone_before_any_bisection(tmp_path):
+    steps = [f"v{n + 1} = {'Atan' if n == 7 else 'Neg'}(v{n})" for n in range(20)]
+    sizes, refuses = [], lacking(Atan="internal error")
+
+    def noting(model, options):
+        sizes.extend([len(model.graph.node)] if refuses(model, options) else [])
+        return refuses(model, options)
+
+    searched(
+        model_from(f"g (float[2] v0) => (float[2] v20) {{ {'  '.join(steps)} }}"), Chip(noting), tmp_path, False, []
+    )
+    assert set(sizes) == {20, 1}

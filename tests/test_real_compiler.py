@@ -82,3 +82,4 @@ def test_three_faults_are_fixed(tmp_path):
     assert [fault.operators for fault in report.faults[:2]] == [["ScatterND"], ["Slice"]]
     assert "reduction=add" in report.causes[0] and "steps=[-1]" in report.causes[1]
     assert report.faults[2].remedy.startswith("static shapes") and report.exit_code == 0
+    assert not [trial for trial in report.trials if "unchanged" in trial.purpose]  # each refusal names its cause

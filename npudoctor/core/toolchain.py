@@ -43,6 +43,10 @@ class Adviser(Role):
         """Returns a target that may show the same failure while it spares the device."""
         return None
 
+    def is_refusal(self, failure: Outcome) -> bool:
+        """Says whether a crash is only its compiler's way to refuse a graph, with the reason."""
+        return False
+
     def stand_in(self, target: Target, failure: Outcome) -> tuple[Target, str] | None:
         """Returns what runs in place of a target that declined the model, and the warning that says so."""
         return None

@@ -89,7 +89,7 @@ class Inquiry:
         before = reducer.result
         try:
             with self._best_so_far():
-                reducer.polish(shrinks)
+                reducer.polish(shrinks, is_certain=self._names_its_cause)
                 if reducer.oracle.setup != self.fault.setup and not self._fails_on_target(reducer.result.graph):
                     reducer.result = before
         finally:
@@ -129,13 +129,18 @@ class Inquiry:
             self.oracle = self.oracle.for_flaky_failure()
         return control
 
+    @property
+    def _names_its_cause(self) -> bool:
+        """A device's word is always tested. A compiler that says what it refuses is believed."""
+        target, failure = self.fault.setup.target, self.fault.trial
+        if target.uses_hardware or failure.stage not in ("read", "compile"):
+            return False
+        return Adviser.of(target).is_refusal(failure) or is_about_the_graph(self.fault, self.part.graph.model)
+
     def _measure_control(self) -> Control:
-        """A device's word is always tested. A compiler or a provider that says what it refuses is believed."""
-        is_offline = not self.fault.setup.target.uses_hardware and self.fault.trial.stage in ("read", "compile")
         is_certain = self.fault.trial.kind in (DECLINED, SLOW) or self.fault.trial.is_emulated
-        if is_certain or (is_offline and is_about_the_graph(self.fault, self.part.graph.model)):
-            return Control(self.fault, 0, 0)
-        return Control(self.fault, 0, 0) if self.was_given_up else self._repeated()
+        is_believed = is_certain or self._names_its_cause or self.was_given_up
+        return Control(self.fault, 0, 0) if is_believed else self._repeated()
 
     def _repeated(self) -> Control:
         """Repeats the failure: on the cut if the whole model is slow, and less often if each repeat is costly."""

@@ -1,6 +1,7 @@
 """Takes a failing graph down to a few nodes that fail in the same way."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -20,6 +21,7 @@ from npudoctor.search.oracle import FLAKY_ATTEMPTS, Oracle
 T = TypeVar("T")
 _CONFIRMATIONS = 2
 _MOST_SUSPECTS = 3
+_FEW_NODES = range(8, 33)
 _MOST_DIMENSIONS = 6
 _MOST_RESIZED_BYTES = 2**29
 
@@ -66,7 +68,7 @@ class Reducer:
         if graph.weight_bytes <= _MOST_RESIZED_BYTES and self._adopt_any([resize.with_synthetic_weights(graph.model)]):
             self.result = replace(self.result, synthetic=True)
 
-    def polish(self, shrinks: bool) -> None:
+    def polish(self, shrinks: bool, is_certain: bool = False) -> None:
         """Replaces the weights, shrinks the dimensions, and finds the nearest graph that passes."""
         before = self.result.graph
         if not self.result.failures or before.weight_bytes > _MOST_RESIZED_BYTES:
@@ -76,7 +78,7 @@ class Reducer:
             self._shrink(dimension)
         if self.result.thresholds:
             self.minimize()
-        self._settle(_CONFIRMATIONS)
+        self._settle(1 if is_certain else _CONFIRMATIONS)
         if shrinks:
             self._find_passing()
 
@@ -115,7 +117,17 @@ class Reducer:
         """The nodes that the failure's own message names, and the first of each kind whose shape follows the data."""
         named = named_nodes(self.oracle.failure, cutter.model)[:_MOST_SUSPECTS]
         shifting = {node.op_type: node for node in reversed(data_dependent_nodes(cutter.model))}
-        return [cutter.nodes.index(node) for node in (*named, *list(shifting.values())[:_MOST_SUSPECTS])]
+        suspects = (*named, *list(shifting.values())[:_MOST_SUSPECTS], *self._one_of_each_operator(cutter))
+        return [cutter.nodes.index(node) for node in dict.fromkeys(suspects)]
+
+    def _one_of_each_operator(self, cutter: Cutter) -> list[ir.Node]:
+        """A failure often costs a new process, and a pass does not. So of a few nodes, the rarest are tried alone."""
+        is_costly = self.oracle.failure.verdict in ("crash", "error") and not self.oracle.setup.target.uses_hardware
+        if not (is_costly and len(cutter.nodes) in _FEW_NODES):
+            return []
+        counts = Counter(node.op_type for node in cutter.nodes)
+        lasts = {node.op_type: node for node in cutter.nodes}
+        return [lasts[operator] for operator in sorted(counts, key=counts.__getitem__)]
 
     def _settle(self, runs: int) -> None:
         self._confirm(runs)

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 _FIRST_OFFLINE = Version("2026.0")  # the first wheel with the NPU compiler in it
 _PRECISIONS: "dict[str, Precision]" = {"f32": "f32", "bf16": "bf16", "f16": "f16"}
 _NEEDS_OPENVINO = "The package openvino, which is not installed."
+_FAILED_TYPE_CHECK = "LLVM ERROR: Failed to infer result type"
 _NPU_IN_REACH = "This machine's NPU could not be hidden from the offline compile, so its driver may have taken part."
 _ERRORS_UNDER_WINE = (
     "Under Wine, even a plain error in ONNX Runtime ends as an access violation. Try --runtime openvino."
@@ -148,6 +149,10 @@ class _Intel(PythonToolchain, Installer, Adviser, Inspector, IntelProfiler):
 
     def in_fp32(self, target: Target, operators: Collection[str]) -> SetOption | None:
         return higher_precision(target, operators) if is_npu(target) else None
+
+    def is_refusal(self, failure: Outcome) -> bool:
+        """MLIR aborts if an operator's own check of its operands fails while the operator is built."""
+        return failure.kind == "abort" and any(_FAILED_TYPE_CHECK in line for line in failure.lines)
 
     def freezes_defaults(self, target: Target) -> bool:
         return self.runtime == "openvino"
