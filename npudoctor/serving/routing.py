@@ -32,7 +32,8 @@ _SIZES, _SIZES_IF_LARGE = 3, 2
 _LARGE = 2**26  # weights; each size of such a model takes minutes to compile
 _MOST_ROWS_LOOPED = 32  # a first axis that the user's feeds make longer counts points or tokens
 _ROWS_TRIED = 3
-_TILE, _TILE_OF_A_PART = 256, 64  # unless the overlap calls for more
+_RATIO_TO_A_TILE = 4  # of a length that was seen
+_TILE, _TILES_OF_A_PART = 256, (64, 256, 1024)  # unless the overlap calls for more
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Router:
         for dim, found in local.items():
             size = extent.goals.get(dim, extent.most(dim))
             if extent.sources[dim] == "guess":
-                size = _TILE_OF_A_PART if dim in wishes.known_to_run else _TILE
+                size = _tile_of_a_part(wishes.known_to_run[dim]) if dim in wishes.known_to_run else _TILE
             if extent.sources[dim] != "graph" and (tile := tile_for(extent, dim, found, len(local), size)):
                 self._tiles[dim], extent.bounds[dim]["most"] = tile, tile["size"]
                 extent.goals.pop(dim, None)
@@ -221,3 +222,8 @@ class Router:
                     Served(dim, size, size, "fixed", self._extent.sources.get(dim, "graph"), compiled=(size,))
                 )
         return Fitted(program, served, largest, obstacles, proof.feeds(unproved) if proof else [])
+
+
+def _tile_of_a_part(length: int) -> int:
+    """Each call costs a trip to the device, so samples of sound go in larger tiles than frames do."""
+    return max((size for size in _TILES_OF_A_PART if _RATIO_TO_A_TILE * size <= length), default=_TILES_OF_A_PART[0])

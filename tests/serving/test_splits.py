@@ -89,6 +89,29 @@ def test_a_length_that_depends_on_the_data_is_exact_from_the_least_to_several_ch
         serving.assert_same(speech(size + 3, size))
 
 
+def test_lengths_that_meet_stay_in_one_part_and_what_has_none_runs_first():
+    model = parse(
+        """g (float[1, 4, n] x, bool[n] marks, float[1, 4, 1] style) => (float[1, 4, ?] y, float[1, 4, ?] z) {
+            a = Compress<axis=2>(x, marks)  twice = Concat<axis=2>(a, a)  thrice = Concat<axis=2>(a, a, a)
+            gain = Conv(style, w)  b = Conv(a, w)  c = Conv<strides=[2]>(twice, w)  d = Add(b, c)  y = Mul(d, gain)
+            e = Conv(thrice, w)  z = Mul(e, gain)
+        }""",
+        w=(4, 4, 1),
+    )
+
+    def feed(size, marked):
+        return speech(size, marked) | {"style": noise(1, 4, 1)}
+
+    result = split(surveyed(model, feed(40, 30), feed(40, 21), feed(20, 17)))
+    assert layout(result)[1:] == [("target", "Conv Conv Conv Add Mul"), ("target", "Conv Mul")]
+    assert_chain_agrees(model, result, feed(200, 150))
+
+
+def test_a_long_length_gets_larger_tiles():
+    result = split(surveyed(model := voice(), speech(5000, 4500), speech(5000, 4400), speech(4300, 4200)))
+    assert served(model, result).service.served[0].compiled == (1024,)
+
+
 def test_two_lengths_are_chunked_each_on_its_own():
     model = parse(
         """g (float[n, 8] a, bool[n] a_marks, float[m, 8] b, bool[m] b_marks) => (float[?, 8] y, float[?, 8] z) {
@@ -101,6 +124,7 @@ def test_two_lengths_are_chunked_each_on_its_own():
         return {"a": noise(n, 8), "a_marks": np.ones(n, bool), "b": noise(m, 8), "b_marks": np.ones(m, bool)}
 
     result = split(surveyed(model, feed(32, 32), feed(17, 32), feed(32, 18)))
+    assert layout(result)[1:] == [("target", "MatMul"), ("target", "MatMul")]  # or each would run for the other's tiles
     serving = served(model, result)
     for sizes in (1, 200), (130, 5), (65, 64):
         serving.assert_same(feed(*sizes))

@@ -12,7 +12,7 @@ from npudoctor.graph.parts import has_rank, model_of
 from npudoctor.graph.queries import Dim, bodies_of, dims, fed_inputs, reads, set_input_shapes
 from npudoctor.graph.sizes import open_dimensions
 from npudoctor.graph.split import chunking
-from npudoctor.graph.split.placement import Stage, light_end, place
+from npudoctor.graph.split.placement import Stage, apart, light_end, place
 from npudoctor.graph.split.survey import Survey
 from npudoctor.graph.static import RANDOM, data_values, fold_shapes
 
@@ -71,7 +71,8 @@ def _stages(survey: Survey, on_cpu: Collection[ir.Node], work: Mapping[ir.Node, 
     barriers |= {source for value in model.graph.outputs if value not in data and (source := value.producer())}
     barriers |= chunking.needing_whole_length(survey, data)
     while True:
-        stages = place(model.graph, data_values(model, barriers), barriers, work)
+        data = data_values(model, barriers)
+        stages = apart(model.graph, place(model.graph, data, barriers, work), data, survey.endless_sizes)
         targets = [stage for stage in stages if stage.on_target]
         unfit = {node for stage in targets for node in _unfit(survey, stage)} | _binding(survey, targets, work)
         if not unfit:

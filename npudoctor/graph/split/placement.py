@@ -5,7 +5,7 @@ another starts a further level. All other nodes of one level can be one part, si
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -42,6 +42,33 @@ def place(
             fits = reached > 0 and levels[reached - 1] in span
             stages[2 * reached - 1 if fits else 2 * reached].nodes.append(node)
     return _connected(graph, stages, data)
+
+
+def apart(
+    graph: ir.Graph, stages: list[Stage], data: Collection[ir.Value], length_of: Callable[[ir.Value], Hashable]
+) -> list[Stage]:
+    """Gives the branches of each length a stage of their own. In one, each would run again for the others' tiles."""
+    parted = []
+    for stage in stages:
+        groups = _by_length(graph, stage, length_of) if stage.on_target else [stage.nodes]
+        parted += [Stage(stage.on_target, nodes) for nodes in groups]
+    return _connected(graph, parted, data)
+
+
+def _by_length(graph: ir.Graph, stage: Stage, length_of: Callable[[ir.Value], Hashable]) -> list[list[ir.Node]]:
+    """Lengths that meet in a node stay together. What has none goes with the first, as any may need it."""
+    lengths = {value: {length} for value in stage.inputs if (length := length_of(value))}
+    members, joined = {*stage.nodes, *stage.copied}, list[set[Hashable]]()
+    for node in (node for node in graph if node in members):
+        own = set[Hashable]().union(*(lengths.get(value, ()) for value in reads(node)))
+        lengths |= dict.fromkeys(node.outputs, own)
+        if own and not any(own <= group for group in joined):
+            met = own.union(*(group for group in joined if group & own))
+            joined = [*(group for group in joined if not group & own), met]
+    groups = [list[ir.Node]() for _ in range(max(len(joined), 1))]
+    for node in stage.nodes:
+        groups[next((at for at, group in enumerate(joined) if group & lengths[node.outputs[0]]), 0)].append(node)
+    return groups
 
 
 def light_end(stage: Stage, work: Mapping[ir.Node, float]) -> list[ir.Node]:

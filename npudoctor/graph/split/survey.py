@@ -80,6 +80,11 @@ class Survey:
         """Returns the size of a varying axis in each run."""
         return tuple(run[value.name or ""][axis] for run in self.runs)
 
+    def endless_sizes(self, value: ir.Value) -> tuple[int, ...]:
+        """Returns, for each run, the length of a value that depends on the data; for any other value, nothing."""
+        axis = self.length_axis(value)
+        return () if axis is None else self.sizes_along(value, axis)
+
     def _unfixed_values(self, folded: ir.Model) -> set[ir.Value]:
         fixed = {value.name for value in values_of(folded.graph) if is_static(value)}
         causes, unfixed = set(self.causes), set[ir.Value]()
