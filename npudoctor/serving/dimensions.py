@@ -51,6 +51,7 @@ def find_dimensions(sampler: Sampler, wishes: Wishes) -> Dimensions:
     places, roles = open_dimensions(sampler.model), roles_of(sampler.model)
     batch = [dim for dim, role in roles.items() if role is Role.BATCH and dim not in wishes.known_to_run]
     others = [dim for dim, role in roles.items() if dim not in batch and role is not Role.CHANNELS]
+    others.sort(key=lambda dim: wishes.known_to_run.get(dim, 0))  # samples follow frames, by a whole factor
     others.sort(key=lambda dim: all(is_own_mask(name) for name, _ in places[dim]))  # a mask follows what it covers
     for base in _first_guesses(sampler, wishes, batch):
         found = Dimensions(base, next(iter(batch), None), followers={dim: {batch[0]: 1} for dim in batch[1:]})

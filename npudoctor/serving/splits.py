@@ -21,6 +21,13 @@ _SEVERAL_CHUNKS = 2.3
 _MOST_LONGER = 16  # times the user's size
 
 
+class TiedToOneLength(Exception):
+    """A part could be compiled for only one length, where each call's data gives another."""
+
+    def __init__(self, piece: Piece) -> None:
+        self.piece = piece
+
+
 def survey_sizes(model: ir.Model, sizes: Sizes, wishes: Wishes) -> list[Sizes]:
     """Returns the other sizes at which to record shapes: each dimension on its own, then all together.
 
@@ -34,7 +41,7 @@ def survey_sizes(model: ir.Model, sizes: Sizes, wishes: Wishes) -> list[Sizes]:
 
 
 def chained(pieces: Sequence[Piece], wishes: Wishes, cpu: Cpu) -> Service:
-    """Returns a chain of parts named part1, part2 and so on. Raises Unservable if one runs at no size."""
+    """Returns a chain of parts named part1, part2 and so on. Raises Unservable or TiedToOneLength."""
     programs, services = [], []
     for number, piece in enumerate(pieces, 1):
         name = f"part{number}"
@@ -42,6 +49,8 @@ def chained(pieces: Sequence[Piece], wishes: Wishes, cpu: Cpu) -> Service:
             programs.append(Program(run_of(name), {name: piece.model}, frozenset([] if piece.on_target else [name])))
             continue
         services.append(service := Planner(piece.model, _wishes_for(piece, wishes), cpu).service(wants_whole=False))
+        if any(one.how == "fixed" and one.name in piece.endless for one in service.served):
+            raise TiedToOneLength(piece)
         programs.append(renamed(service.program, f"{name}-"))
     program = joined(Several(kind="chain", steps=[one.step for one in programs]), programs)
     served = dict.fromkeys(one for service in services for one in service.served)

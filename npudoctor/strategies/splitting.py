@@ -22,12 +22,13 @@ from npudoctor.loader.plan import Step
 from npudoctor.numerics.randomness import is_random, with_fixed_noise
 from npudoctor.serving.obstacles import Unservable
 from npudoctor.serving.planner import renamed
-from npudoctor.serving.program import run_of, with_runs
+from npudoctor.serving.program import Cpu, run_of, with_runs
 from npudoctor.serving.pruning import is_spare
 from npudoctor.serving.sampler import varied
 from npudoctor.serving.sections import at_shapes
 from npudoctor.serving.service import Service
-from npudoctor.serving.splits import chained, edge_sizes, served_by_inputs, survey_sizes
+from npudoctor.serving.splits import TiedToOneLength, chained, edge_sizes, served_by_inputs, survey_sizes
+from npudoctor.serving.wishes import Wishes
 from npudoctor.strategies.serving import DropSize, parts_of
 from npudoctor.supervisor.outcome import Outcome
 
@@ -110,12 +111,7 @@ class Splitting(Remedy, Edit):
         on_cpu = {node for node in model.graph if label(node) in self.on_cpu}
         if not self.may_chunk:
             on_cpu |= {node for value in survey.unfixed if (node := value.producer())}
-        if not (found := split(survey, on_cpu)) or found.share < LEAST_SHARE:
-            raise CannotSplit
-        try:
-            service = chained(found.pieces, wishes, workshop.cpu)
-        except Unservable:
-            raise CannotSplit from None
+        found, service = served_split(survey, on_cpu, wishes, workshop.cpu)
         feeds = feeds_at(list(edge_sizes(model, sizes, found.pieces, service.served)))
         if sizes:  # the original may refuse such a size
             outputs = workshop.cpu.run(shape_recorder(model, inside=False), feeds)
@@ -129,6 +125,18 @@ class Splitting(Remedy, Edit):
         return (
             replace(part, light_end=light_end, patience=_PATIENCE) if light_end and part.runs_on == "target" else part
         )
+
+
+def served_split(survey: Survey, on_cpu: set[ir.Node], wishes: Wishes, cpu: Cpu) -> tuple[Split, Service]:
+    """Raises CannotSplit if too little is left for the target."""
+    if not (found := split(survey, on_cpu)) or found.share < LEAST_SHARE:
+        raise CannotSplit
+    try:
+        return found, chained(found.pieces, wishes, cpu)
+    except Unservable:
+        raise CannotSplit from None
+    except TiedToOneLength as tied:
+        return served_split(survey, on_cpu.union(tied.piece.nodes), wishes, cpu)
 
 
 def _survey(workshop: Workshop, model: ir.Model, sizes: dict[str, int], feeds: Sequence[Feed]) -> Survey:

@@ -8,6 +8,7 @@ from npudoctor.graph.split.survey import Survey, recorded_shapes, shape_recorder
 from npudoctor.graph.static import fold_shapes
 from npudoctor.serving.splits import chained, edge_sizes
 from npudoctor.serving.wishes import Wishes
+from npudoctor.strategies.splitting import served_split
 
 
 def surveyed(model, *feeds):
@@ -105,6 +106,33 @@ def test_lengths_that_meet_stay_in_one_part_and_what_has_none_runs_first():
     result = split(surveyed(model, feed(40, 30), feed(40, 21), feed(20, 17)))
     assert layout(result)[1:] == [("target", "Conv Conv Conv Add Mul"), ("target", "Conv Mul")]
     assert_chain_agrees(model, result, feed(200, 150))
+
+
+def test_samples_follow_frames_in_one_part_whichever_it_reads_first():
+    model = parse(
+        """g (float[1, 4, n] x, bool[n] marks) => (float[1, 4, ?] y) {
+            a = Compress<axis=2>(x, marks)  samples = Concat<axis=2>(a, a, a)
+            b = Conv<strides=[3]>(samples, w)  c = Conv(a, w)  y = Add(b, c)
+        }""",
+        w=(4, 4, 1),
+    )
+    serving = served(model, voice_split(model))
+    assert [length.how for length in serving.service.served] == ["tiles"]
+    serving.assert_same(speech(200, 150))
+
+
+def test_a_part_that_would_take_just_one_of_the_lengths_that_data_gives_stays_on_the_cpu():
+    model = parse(
+        """g (float[1, 4, n] x, bool[n] marks) => (float[1, 4, ?] y, float[1, 4, ?] z) {
+            a = Compress<axis=2>(x, marks)  twice = Concat<axis=2>(a, a)  thrice = Concat<axis=2>(a, a, a)
+            b = Conv<strides=[2]>(twice, w)  c = Conv<strides=[3]>(thrice, w)  y = Add(b, c)  z = Conv(a, w)
+        }""",
+        w=(4, 4, 1),
+    )
+    survey = surveyed(model, speech(40, 30), speech(40, 21), speech(20, 17))
+    result, service = served_split(survey, set(), Wishes(), LocalCpu())
+    assert [operators for place, operators in layout(result) if place == "target"] == ["Conv"]
+    Serving(model, service).assert_same(speech(200, 150))
 
 
 def test_a_long_length_gets_larger_tiles():

@@ -27,6 +27,7 @@ class Piece:
     on_target: bool
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of each, in each run of the survey
     endless: Collection[str] = ()  # those of them that depend on the data
+    nodes: Sequence[ir.Node] = ()  # of the model that was split
     light_end: Sequence[ir.Node] = ()  # what could go to the CPU at little loss
 
 
@@ -53,7 +54,7 @@ def split(survey: Survey, on_cpu: Collection[ir.Node] = ()) -> Split | None:
 
     names = _dimension_names(survey)
     pieces = [
-        replace(_target_piece(survey, stage, names), light_end=light_end(stage, work))
+        replace(_target_piece(survey, stage, names), nodes=stage.nodes, light_end=light_end(stage, work))
         if stage.on_target
         else Piece(_part(survey, stage), on_target=False)
         for stage in stages
