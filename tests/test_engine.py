@@ -17,12 +17,13 @@ from toys.toy_strategy import ask_nicely
 from toys.toy_target import Chip, lacking, nodes_of, searched
 
 from npudoctor.core.evidence import Evidence, Fact, Fault
-from npudoctor.core.fault_facts import Control, Cure, Doubt, Shipped, Tried
-from npudoctor.core.remedies import Rewriting
+from npudoctor.core.fault_facts import Control, Cure, Doubt, Shipped, Tried, Unjudged
+from npudoctor.core.remedies import Rewriting, SetOption
 from npudoctor.core.run_facts import OutOfBudget
 from npudoctor.core.strategy import Strategy, Turn, prove
 from npudoctor.graph.rewrites.rewrite import NodeRewrite
 from npudoctor.report.conclusions.blame import owner
+from npudoctor.report.conclusions.faults import fault_found
 from npudoctor.report.conclusions.statements import statements
 from npudoctor.strategies import STRATEGIES
 
@@ -200,3 +201,10 @@ def test_of_a_few_nodes_the_rarest_is_tried_alone_before_any_bisection(tmp_path)
         model_from(f"g (float[2] v0) => (float[2] v20) {{ {'  '.join(steps)} }}"), Chip(noting), tmp_path, False, []
     )
     assert set(sizes) == {20, 1}
+
+
+def test_the_table_of_faults_names_the_verified_remedy_before_one_in_doubt(tmp_path):
+    evidence = searched(model_from(SANDWICH, w=randoms(24, 24)), Chip(lacking(Atan="no Atan")), tmp_path, True)
+    cure = evidence.last(Cure)
+    evidence.add(Unjudged(cure.fault, (SetOption("knob", "on"),), cure.setup, cure.plan, cure.trial, cure.files, None))
+    assert fault_found([cure.fault], evidence).remedy == "leave that part of the model to the CPU"

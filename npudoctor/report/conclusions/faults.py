@@ -2,7 +2,7 @@
 
 from npudoctor.core.evidence import Evidence, Fault
 from npudoctor.core.family import Audience
-from npudoctor.core.fault_facts import HarmedByFp16, Isolated, Removed, ReproducerSaved, Shipped
+from npudoctor.core.fault_facts import Cure, HarmedByFp16, Isolated, Removed, ReproducerSaved, Shipped
 from npudoctor.core.records import Reproducer
 from npudoctor.core.remedies import FixShapes, Remedies
 from npudoctor.core.run_facts import Baseline
@@ -65,7 +65,8 @@ def _remedy(fault: Fault, evidence: Evidence) -> str | None:
         step.remedies for step in evidence.about(fault, Removed) if step.changed_the_failure or step.cured_the_cut
     ]
     cures = [cure for cure in evidence.about(fault, Shipped) if cure.stays_on_target]
-    cures.sort(key=lambda cure: Audience.of(fault.model).routes.index(cure.remedies[0].route))
+    routes = Audience.of(fault.model).routes
+    cures.sort(key=lambda cure: (not isinstance(cure, Cure), routes.index(cure.remedies[0].route)))
     return next(map(_in_words, [*removed, *(cure.remedies for cure in cures)]), None)
 
 
