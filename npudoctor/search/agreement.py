@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from npudoctor.core.setups import Plan, Setup
+from npudoctor.core.setups import Part, Plan, Setup
 from npudoctor.core.trial import Trial
 from npudoctor.graph.arrays import Feed
 from npudoctor.graph.store import GraphFile
@@ -12,6 +12,8 @@ from npudoctor.numerics.accuracy import Accuracy, Precision
 from npudoctor.numerics.randomness import is_random
 from npudoctor.search.case import FEW_FEEDS, Case
 from npudoctor.search.state import Steps, emulated_over_steps, run_of_steps
+from npudoctor.serving.comparing import STRICT, agrees, error_of, is_telling
+from npudoctor.serving.program import run_of
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials.order import Order
 
@@ -109,6 +111,8 @@ def _through_loader(case: Case, setup: Setup, passed: Trial, script: Path) -> Ac
     if not is_on_target or target.reach == "simulate":
         outputs = case.cpu.ask(calls.truth, calls.feeds, "The loader, on the CPU", **calls.request(script, True))
         on_cpu = calls.judged(outputs, "f32")
+        if not (on_cpu.compared or on_cpu.problem or isinstance(outputs, Outcome)):
+            on_cpu = _as_the_usual_session(calls, outputs) or on_cpu
         if on_cpu.problem or not is_on_target:
             return on_cpu
         by_size = sorted(calls.singles, key=lambda feed: sum(array.size for array in feed.values()))
@@ -117,6 +121,20 @@ def _through_loader(case: Case, setup: Setup, passed: Trial, script: Path) -> Ac
     trial, given = case.lab.run(replace(order, extra=calls.request(script, False)))
     precision, suspect = target.toolchain.precision(target, passed), target.toolchain.implementation(target)
     return calls.judged(trial if given is None else given, precision, suspect)
+
+
+def _as_the_usual_session(calls: _Calls, outputs: list[Feed]) -> Accuracy | None:
+    """What FP32's last digits decide can still match the original as a program opens it, and then not by luck."""
+    cpu, truth = calls.case.cpu, calls.truth
+    script = cpu.script(run_of("original"), [Part(truth, "original", "cpu")], truth)
+    usual = cpu.ask(truth, calls.feeds, "The original, as a program opens it", **calls.request(script, True))
+    if isinstance(usual, Outcome):
+        return None
+    pairs = [(got, wanted) for got, wanted in zip(outputs, usual, strict=True) if got]
+    if not all(is_telling(wanted) and agrees(got, wanted, STRICT) for got, wanted in pairs):
+        return None
+    errors = {name: max(error_of(got[name], wanted[name]) for got, wanted in pairs) for name in pairs[0][1]}
+    return Accuracy(errors=errors, witnesses=["ONNX Runtime's CPU, with its optimizer"], precision="f32")
 
 
 def _truth(case: Case, setup: Setup) -> GraphFile:

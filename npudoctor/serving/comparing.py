@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npudoctor.graph.arrays import Array, Feed
 from npudoctor.graph.queries import all_nodes, operators
 
-_FULL = 1e-3  # of the spread of an output's values, in any one of them
+STRICT = 1e-3  # of the spread of an output's values, in any one of them
 _ROUNDING = 1e-5  # of their size
 _ENOUGH_FOR_A_MEAN = 8
 _HALF = 0.03
@@ -21,7 +21,7 @@ def tolerance_for(model: ir.Model) -> float:
     if _QUANTIZERS & operators(model):
         return _QUANTIZED
     is_half = any(value.dtype == ir.DataType.FLOAT16 for node in all_nodes(model) for value in node.outputs)
-    return _HALF if is_half else _FULL
+    return _HALF if is_half else STRICT
 
 
 def is_telling(outputs: Feed | None) -> bool:
@@ -33,11 +33,18 @@ def agrees(got: Feed | None, wanted: Feed, tolerance: float) -> bool:
     return got is not None and all(name in got and _is_close(got[name], one, tolerance) for name, one in wanted.items())
 
 
+def error_of(got: Array, wanted: Array) -> float:
+    """Returns the relative error of an output that agrees."""
+    finite = np.isfinite(wanted)
+    got, wanted = got[finite].astype(np.float64), wanted[finite].astype(np.float64)
+    return round(float(np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1)), 6)
+
+
 def _is_close(got: Array, wanted: Array, tolerance: float) -> bool:
     if got.shape != wanted.shape:
         return False
     if wanted.dtype.kind != "f":
-        return not wanted.size or bool(np.mean(got != wanted) <= (tolerance if tolerance > _FULL else 0))
+        return not wanted.size or bool(np.mean(got != wanted) <= (tolerance if tolerance > STRICT else 0))
     finite = np.isfinite(wanted)
     if not finite.all():
         if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
@@ -46,6 +53,6 @@ def _is_close(got: Array, wanted: Array, tolerance: float) -> bool:
     if not wanted.size:
         return True
     got, wanted = (np.asarray(array, np.result_type(array, np.float32)) for array in (got, wanted))
-    floor = _ROUNDING * tolerance / _FULL * np.abs(wanted).max()
+    floor = _ROUNDING * tolerance / STRICT * np.abs(wanted).max()
     spread = np.abs(wanted - (wanted.mean() if wanted.size >= _ENOUGH_FOR_A_MEAN else 0)).max()
     return bool(np.abs(got - wanted).max() <= tolerance * spread + floor)

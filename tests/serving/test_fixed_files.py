@@ -13,6 +13,8 @@ import onnx
 import onnxruntime
 import pytest
 from serving_support import decoder, encoder, generate, noise, proto_of, tokens
+from support import model_from
+from toys import toy_target
 from toys.toy_target import Chip, nodes_of, searched
 
 from npudoctor.core.fault_facts import Control, Cure, Doubt, Shipped, Tried
@@ -282,3 +284,30 @@ def test_a_split_loses_no_tower_no_frame_and_no_threshold(tmp_path, name, has_in
     assert evidence.last(Cure).plan.chain.share > 0.5
     for feed in truth_feeds(name):
         assert_same(load(tmp_path), plain(tmp_path / "model.onnx"), feed)
+
+
+@pytest.mark.parametrize("is_faithful", [True, False])
+def test_a_split_of_a_chaotic_model_is_verified_only_if_it_matches_the_usual_session(
+    tmp_path, monkeypatch, is_faithful
+):
+    text = """g (float[1,4,64] x, bool[64] marks) => (float[1,64,?] y) {
+        c = Conv(x, w)  phase = Mul(c, gain)  wave = Sin(phase)  kept = Compress<axis=2>(wave, marks)
+        b = Conv(kept, wide)  y = Conv(b, square)
+    }"""
+    weights = {"w": noise(4, 4, 1), "wide": noise(64, 4, 1), "square": noise(64, 64, 1)}
+    model = model_from(text, gain=np.array(3e8, np.float32), **weights)
+    if not is_faithful:
+        opened = toy_target.opened
+
+        def with_another_phase(request):
+            is_split = "fixed_chain" in request.get("loader", {}).get("script", "")
+            run = opened(request)
+            return lambda feed: run(feed | {"x": feed["x"] * np.float32(1.001)}) if is_split else run(feed)
+
+        monkeypatch.setattr(toy_target, "opened", with_another_phase)
+    chip = Chip(
+        lambda model, options: "dynamic" if "Compress" in (n.op_type for n in nodes_of(model)) else None, static=True
+    )
+    found, evidence = fixed(model, tmp_path, chip)
+    assert found.verified == is_faithful
+    assert evidence.last(Shipped).agreement.witnesses == ["ONNX Runtime's CPU, with its optimizer"] or not is_faithful
