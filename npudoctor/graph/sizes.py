@@ -41,6 +41,7 @@ class Role(enum.Enum):
 
 
 _GUESSES = 4
+_LINE_OF_TEXT = (48, 320)  # a recognizer runs at no large square, and a tiny one tells little
 _MOST_CHANNELS = 4
 _CACHE = re.compile(r"past|cache|kv", re.IGNORECASE)
 _AUDIO = re.compile(r"audio|wav|pcm|signal|input_values|samples", re.IGNORECASE)
@@ -128,10 +129,10 @@ def size_choices(model: ir.Model, hints: Mapping[Place, int] = MappingProxyType(
     """
     made: list[dict[str, int]] = []
     certain = required_sizes(model) | dict(hints)
-    attempts = [(likely_sizes(model) | certain, 0), *((certain, attempt) for attempt in range(_GUESSES))]
-    for known, attempt in attempts:
-        sizes = _guess(model, known, attempt, {})
-        if sizes not in made and len(made) < _GUESSES:
+    *large, small = (_guess(model, certain, attempt, {}) for attempt in range(_GUESSES))
+    likely, line = _guess(model, likely_sizes(model) | certain, 0, {}), _guess(model, certain, 0, {}, is_line=True)
+    for sizes in (likely, *large, line, small):
+        if sizes not in made and len(made) <= _GUESSES:
             made.append(sizes)
             yield dict(sizes)
 
@@ -204,7 +205,9 @@ def _evaluate(formula: str, sizes: Mapping[str, int]) -> int | None:
     return total if total >= 0 else None
 
 
-def _guess(model: ir.Model, known: Mapping[Place, int], attempt: int, given: Mapping[str, int]) -> dict[str, int]:
+def _guess(
+    model: ir.Model, known: Mapping[Place, int], attempt: int, given: Mapping[str, int], is_line: bool = False
+) -> dict[str, int]:
     dimensions, inputs = open_dimensions(model), {value.name: value for value in fed_inputs(model)}
     caches = [value for name, value in inputs.items() if _is_cache(name or "", value)]
     sizes = {name: given[name] for name in dimensions if name in given}
@@ -213,7 +216,9 @@ def _guess(model: ir.Model, known: Mapping[Place, int], attempt: int, given: Map
         if size := next((known[place] for place in places if place in known), None):
             sizes.setdefault(dimension, size)
     settled = dict(sizes)
-    sizes = {dimension: role.value[attempt] for dimension, role in roles.items()} | settled
+    guesses = {dimension: role.value[attempt] for dimension, role in roles.items()}
+    sides = [dimension for dimension, role in roles.items() if role is Role.SIDE]
+    sizes = guesses | (dict(zip(sides, _LINE_OF_TEXT, strict=True)) if is_line and len(sides) == 2 else {}) | settled
 
     for dimension, places in dimensions.items():
         if dimension in settled:

@@ -112,8 +112,8 @@ def test_guesses_are_few_and_distinct_and_all_keep_hints_and_weights():
     model = model_of({"x": ["n", "c", "h", "w"]}, "y = Conv(x, k)", k=(4, 22, 3, 3))
     assert sizes.required_sizes(model) == {("x", 1): 22}
     choices = list(sizes.size_choices(model, {("x", 2): 19}))
-    assert [(choice["c"], choice["h"]) for choice in choices] == [(22, 19)] * 4
-    assert len({choice["w"] for choice in choices}) == 4
+    assert [(choice["c"], choice["h"]) for choice in choices] == [(22, 19)] * 5
+    assert [choice["w"] for choice in choices] == [224, 256, 640, 320, 32]
     assert list(sizes.size_choices(model_of({"x": [1]}))) == [{}]
 
 
