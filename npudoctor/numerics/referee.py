@@ -1,6 +1,6 @@
 """Says whether outputs are right. docs/numerics.md has the method."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -92,12 +92,12 @@ class Referee:
         suspect: str,
         original: GraphFile | None = None,
         exact: bool = True,
-        builds_up: bool = False,
+        states: Collection[str] = (),
     ) -> Accuracy:
         """Judges the `outputs` that the implementation `suspect` gave for `graph`, computing in `precision`.
 
         If `graph` is another form of `original`, the latter says what is right. `exact` is false for a form that is
-        meant to alter the values a little. Over calls that feed a state back, rounding `builds_up`, which no
+        meant to alter the values a little. Over calls that feed `states` back, rounding builds up, which no
         simulation of single calls shows.
         """
         truth = original or graph
@@ -111,8 +111,10 @@ class Referee:
             if purpose.is_numbers:
                 rule = general_rule(name, purpose, grain, self._tolerance, domain)
                 rule |= particulars(name, feeds, outputs, domain, scales[0] / scales[1])
-                if builds_up and precision != "f32":
+                if states and precision != "f32":
                     rule["limits"] |= ceilings(rule["limits"], self._tolerance)
+                    if name in states and len(states) < len(model.graph.outputs):
+                        rule["limits"].pop("varying", None)  # one that has settled varies only in its last digits
                 hearings.append(Hearing(name, purpose, rule, outputs, suspect, simulation))
             else:
                 rulings[name] = Ruling(doubt="it is not a tensor of ordinary numbers")

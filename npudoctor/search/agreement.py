@@ -96,7 +96,7 @@ class _Calls:
             domain=domain,
             suspect=suspect,
             exact=exact,
-            builds_up=bool(self.steps.feeds),
+            states=self.steps.pairs.values(),
         )
 
 

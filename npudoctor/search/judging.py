@@ -50,7 +50,7 @@ class Judge:
                 domain=self._domain,
                 suspect=suspect,
                 original=original,
-                builds_up="carry" in order.extra,
+                states=order.extra["carry"]["pairs"].values() if "carry" in order.extra else (),
             )
 
         if scales:  # one compile for all

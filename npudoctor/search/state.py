@@ -1,7 +1,7 @@
 """A run of many calls in which the target feeds its own state back, so that an error which builds up shows."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from npudoctor.supervisor.outcome import Outcome
 
 _STEPS, _STEPS_IF_SLOW = 200, 20
 _SEEDS = 4
+_STEPS_A_STRETCH, _QUIETER = 16, 256
 _MOST_BYTES = 2**27  # of all the feeds of a run
 _LARGE_WEIGHTS = 2**26
 
@@ -67,8 +68,17 @@ def _made_up_run(case: Case, graph: GraphFile, count: int, states: Collection[st
     if not pool:
         return []
     count = min(count, max(2, _MOST_BYTES // max(1, sum(array.nbytes for array in pool[0].values()))))
-    first, *later = itertools.islice(itertools.cycle(pool), count)
+    meanings = {} if case.given else case.feeder.meanings(case.shapes(graph))
+    sounds = [name for name, meaning in meanings.items() if meaning == "audio"]
+    first, *later = _with_pauses(itertools.islice(itertools.cycle(pool), count), sounds)
     return [first | {name: np.zeros_like(first[name]) for name in states}, *later]
+
+
+def _with_pauses(feeds: Iterable[Feed], sounds: Collection[str]) -> Iterator[Feed]:
+    """In endless speech a state settles, and its last digits would be all that varies."""
+    for step, feed in enumerate(feeds):
+        is_pause = step // _STEPS_A_STRETCH % 2
+        yield feed | {name: feed[name] / _QUIETER for name in sounds if is_pause}
 
 
 def compare_over_steps(case: Case, setup: Setup) -> Trial | None:
@@ -99,7 +109,14 @@ def emulated_over_steps(case: Case, setup: Setup, passed: Trial) -> Accuracy | N
         return None
     domain = case.model.domain
     found = case.referee.judge(
-        graph, steps.feeds, outputs, precision="f16", domain=domain, suspect="", original=original, builds_up=True
+        graph,
+        steps.feeds,
+        outputs,
+        precision="f16",
+        domain=domain,
+        suspect="",
+        original=original,
+        states=steps.pairs.values(),
     )
     case.evidence.add(StateFedBack(list(steps.pairs), len(steps.feeds), with_accuracy(passed, found)))
     return found

@@ -242,3 +242,8 @@ def test_a_config_that_makes_no_sense_changes_nothing(text, tmp_path):
 def test_another_seed_gives_feeds_that_were_not_seen():
     first, again, other = (convnet().feeds(seed)[0]["x"] for seed in (0, 0, 1))
     assert (first == again).all() and np.mean(first == other) < 0.1
+
+
+def test_what_comes_with_a_sample_rate_is_audio():
+    maker = made_up("g (float[1,512] x, float[1,512] state, int64 sr) => (float[1,512] y) { y = Add(x, state) }")
+    assert (maker.meanings["x"], maker.meanings["state"]) == ("audio", "numbers")

@@ -235,3 +235,12 @@ def test_the_rules_let_a_bundle_reach_the_same_verdict(tmp_path):
     assert first_problem(wrong, bench.right, rules) == accuracy.problem
     assert first_problem(bench.right, bench.right, rules) is None and first_problem(wrong, [], rules) is None
     assert "NaN" in first_problem(bench.altered("y", lambda y: y * np.nan), [], {})
+
+
+def test_a_state_that_has_settled_is_not_wrong_for_its_last_digits_but_other_outputs_are(tmp_path):
+    text = """g (float[40,2] x) => (float[40,2] y, float[40,2] state) <float faint = {0.001}, float level = {1.0}> {
+        a = Mul(x, faint)  state = Add(a, level)  y = Add(a, level) }"""
+    bench = Bench(tmp_path, parsed(text))
+    state, y = (bench.altered(name, lambda array: array.astype(np.float16)) for name in ("state", "y"))
+    assert bench.judge(state, "f16").problem and not bench.judge(state, "f16", states=["state"]).problem
+    assert bench.judge(y, "f16", states=["state"]).problem

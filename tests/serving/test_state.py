@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from serving_support import proto_of
 from support import save
+from toys import toy_target
 from toys.toy_target import Chip, searched
 
 from npudoctor import Settings, check
@@ -60,3 +61,16 @@ def test_more_drift_is_wrong_although_single_calls_are_right(tmp_path):
     report = checked_with_gain(3, tmp_path)
     assert (report.verdict, report.exit_code) == ("wrong-result", 1)
     assert any("Single calls pass. It fails over a run of 200 calls" in cause for cause in report.causes)
+
+
+def test_made_up_speech_has_pauses_over_a_run_of_calls(tmp_path, monkeypatch):
+    model = proto_of(
+        """g (float[1, 512] audio, float[1, 512] state) => (float[1, 512] y, float[1, 512] state_out) {
+            y = Add(audio, state) state_out = Tanh(y)
+        }"""
+    )
+    runs, inferred = [], toy_target.inferred
+    monkeypatch.setattr(toy_target, "inferred", lambda *given: runs.append(given[1]) or inferred(*given))
+    searched(model, HalfChip(), tmp_path, strategies=[])
+    loudness = np.array([feed["audio"].std() for feed in max(runs, key=len)])
+    assert loudness[:16].min() > 20 * loudness[16:32].max() and loudness[32:48].min() > 20 * loudness[16:32].max()

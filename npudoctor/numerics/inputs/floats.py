@@ -20,6 +20,7 @@ SAMPLE_RATE = 16000
 _SETTINGS = {"scale", "scales", "speed", "temperature", "sigma", "strength"}
 _MOST_SETTINGS = 8  # in one input, such as a voice's noise and speed
 _AUDIO = {"audio", "waveform", "waveforms", "wav", "pcm", "speech", "signal", "samples"}
+_RATES = ("sr", "sample_rate", "sampling_rate")  # inputs that come with audio
 _STATES = {"past", "cache", "state", "states"}
 _FEWEST_SAMPLES, _MOST_CHANNELS = 160, 8
 _QUIET = 0.1
@@ -54,7 +55,8 @@ def _only(meaning: Meaning, draw: Draw) -> Recipe:
 def _is_audio(reach: Reach) -> bool:
     samples = max(reach.shape, default=0)
     is_waveform = samples >= _FEWEST_SAMPLES and sorted((1, 1, *reach.shape))[-2] <= _MOST_CHANNELS
-    is_named = reach.words & _AUDIO or reach.words == {"input", "values"}
+    has_rate = any(name.lower() in _RATES for name in reach.shapes) and not reach.words & _STATES
+    is_named = reach.words & _AUDIO or reach.words == {"input", "values"} or has_rate
     return is_waveform and bool(is_named or any(use[0].op_type == "STFT" for use in reach.direct_uses))
 
 
