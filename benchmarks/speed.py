@@ -17,23 +17,18 @@ NPUDOCTOR = [sys.executable, "-m", "npudoctor"]
 
 
 def difference(original: Path, faster: Path, shapes: dict) -> float:
-    """The largest of any output, over that output's largest value. The batch is 2 where it is open."""
+    """The largest of any output, over that output's largest value. The batch is 2 where both leave it open."""
     import onnxruntime
 
-    results = []
-    for model in (original, faster):
-        session, random, feed = onnxruntime.InferenceSession(model), np.random.default_rng(0), {}
-        for port in session.get_inputs():
-            shape = list(shapes.get(port.name) or [size if isinstance(size, int) else 1 for size in port.shape])
-            shape[0] = shape[0] if isinstance(port.shape[0], int) else 2
-            is_float = "float" in port.type
-            numbers = (
-                random.random(shape) if is_float else random.integers(0, 1000 if "input" in port.name else 2, shape)
-            )
-            feed[port.name] = np.maximum(numbers, "mask" in port.name.lower()).astype(
-                "float32" if is_float else "int64"
-            )
-        results.append(session.run(None, feed))
+    sessions = [onnxruntime.InferenceSession(model) for model in (original, faster)]
+    random, feed = np.random.default_rng(0), {}
+    for ports in zip(*(session.get_inputs() for session in sessions), strict=True):
+        name, is_float = ports[0].name, "float" in ports[0].type
+        shape = list(shapes.get(name) or [size if isinstance(size, int) else 1 for size in ports[0].shape])
+        shape[0] = shape[0] if any(isinstance(port.shape[0], int) for port in ports) else 2
+        numbers = random.random(shape) if is_float else random.integers(0, 1000 if "input" in name else 2, shape)
+        feed[name] = np.maximum(numbers, "mask" in name.lower()).astype("float32" if is_float else "int64")
+    results = [session.run(None, feed) for session in sessions]
     return max(float(np.abs(one - other).max() / np.abs(one).max()) for one, other in zip(*results, strict=True))
 
 
