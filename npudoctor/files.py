@@ -1,6 +1,7 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and their digests."""
 
 import contextlib
+import hashlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,3 +45,8 @@ def whole(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, data: bytes) -> None:
     with whole(path) as partial:
         partial.write_bytes(data)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,9 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, chain, linux_only, randoms
+from support import ROOT, chain, linux_only, model_from, randoms, save
 
-from npudoctor import Options, check
+from npudoctor import Options, check, fix
+from npudoctor.serving.script import digest_of_loader
 from npudoctor.settings import changed
 from npudoctor.trials import cache
 
@@ -44,6 +45,22 @@ def test_another_option_model_or_environment_is_tried_anew(run, scripted, tmp_pa
     assert run(scripted())[0].verdict == "pass"
     chain(tmp_path / "m.onnx", batch=1, planted="Sin")
     assert run(scripted(FAULT))[0].verdict == "pass"
+
+
+def test_a_loader_is_remembered_only_for_the_very_same_files(scripted, tmp_path):
+    settings = changed(scripted({"dynamic": True, "offline_too": True}), {"platform": "4000"})
+    model = save(model_from("g (float[1,L] x) => (float[1,L] y) { y = Abs(x) }"), tmp_path / "m.onnx")
+
+    def is_remembered(name):
+        report = fix(model, tmp_path / name, settings, out=tmp_path / "o", options=Options(dumps=False))
+        (trial,) = (trial for trial in report.trials if trial.purpose == "The loader, on the CPU")
+        return trial.remembered
+
+    assert [is_remembered(name) for name in ("a.onnx", "a.onnx", "b.onnx")] == [False, True, False]
+    for file in tmp_path.glob("a[._]*.onnx"):
+        before = digest_of_loader(tmp_path / "a_chain.py")
+        file.write_bytes(file.read_bytes() + b"x")
+        assert digest_of_loader(tmp_path / "a_chain.py") != before
 
 
 def test_a_devices_trial_is_never_remembered(run, scripted):

@@ -1,6 +1,5 @@
 """What the search needs to know of a kind of model. A model must define only `description` and `build`."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import onnx_ir as ir
 from npudoctor.core.remedies import Remedies, Remedy, Route, Skipped
 from npudoctor.core.setups import Setup, Variant
 from npudoctor.core.target import Target
+from npudoctor.files import file_digest
 from npudoctor.graph.store import GraphFile, Store
 from npudoctor.numerics.domain import Domain
 from npudoctor.text import as_unicode, model_stem
@@ -158,11 +158,6 @@ class ModelFile:
     stream: IO[bytes]
     head: bytes  # its first bytes
     zipped: bool
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def most_unpacked(file_size: int) -> int:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npudoctor.core.family import Model, file_digest
+from npudoctor.core.family import Model
 from npudoctor.core.setups import Variant
 from npudoctor.errors import InputError
+from npudoctor.files import file_digest
 from npudoctor.graph.formats import format_of
 from npudoctor.graph.queries import Dim, copy_of, opset, set_input_shapes
 from npudoctor.graph.sizes import has_open_batch, requested_shapes

@@ -51,10 +51,10 @@ class Feeder:
         most = max(map(len, shared))
         return [feed for feed in shared if len(feed) == most] if most else []
 
-    def made_up(self, model: ir.Model, shapes: Shapes, seed: int = 0) -> list[Feed]:
+    def made_up(self, model: ir.Model, shapes: Shapes, seed: int = 0, most: int | None = None) -> list[Feed]:
         """Returns feeds at the likely scales, for a graph that has the whole model's inputs or for any other."""
         if self._is_fed_as_the_whole(model, shapes):
-            feeds = self._likely(_frozen(shapes), seed, self._stand_in, self._dropped)
+            feeds = self._likely(_frozen(shapes), seed, self._stand_in, self._dropped, most)
             if all(_is_in_its_tables(model, shapes, name, array) for name, array in feeds[0].items()):
                 return fitted(feeds, model)
         return make_feeds(model, shapes, self._domain, seed=seed, config=self._config)
@@ -103,7 +103,7 @@ class Feeder:
         others = [feed for name in maker.scales("possible") for feed in self._caches.in_a_run(maker.feeds(scale=name))]
         self._referee.reference(graph, [*feeds, *others])  # one compile for all that the first trial needs
         for scale in (None, *maker.scales("possible", "remote")):
-            tried = fitted(self._likely(_frozen(shapes), 0, scale, frozenset()), graph.model)
+            tried = fitted(self._likely(_frozen(shapes), 0, scale, frozenset(), None), graph.model)
             if scale and isinstance(self._referee.reference(graph, tried), Outcome):
                 continue
             if any(finite := self._referee.finite(graph, tried)):
@@ -118,9 +118,12 @@ class Feeder:
             return []
         return [feed for feed, is_finite in zip(feeds, self._referee.finite(graph, feeds), strict=True) if is_finite]
 
-    def _make_likely(self, shapes: _Frozen, seed: int, scale: str | None, dropped: frozenset[int]) -> list[Feed]:
+    def _make_likely(
+        self, shapes: _Frozen, seed: int, scale: str | None, dropped: frozenset[int], most: int | None
+    ) -> list[Feed]:
         maker = self._maker(shapes)
-        feeds = self._caches.in_a_run(maker.feeds(seed, scale, maker.usual_count))
+        count = min(maker.usual_count, most + len(dropped)) if most else maker.usual_count
+        feeds = self._caches.in_a_run(maker.feeds(seed, scale, count))
         return [feed for number, feed in enumerate(feeds) if number not in dropped]
 
     def _is_fed_as_the_whole(self, model: ir.Model, shapes: Shapes) -> bool:

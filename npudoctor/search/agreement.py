@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from npudoctor.core.setups import Part, Plan, Setup
 from npudoctor.core.trial import Trial
@@ -11,11 +12,12 @@ from npudoctor.graph.store import GraphFile
 from npudoctor.numerics.accuracy import Accuracy, Precision
 from npudoctor.numerics.randomness import is_random
 from npudoctor.search.case import FEW_FEEDS, Case
+from npudoctor.search.cpu import loader_of
 from npudoctor.search.state import Steps, emulated_over_steps, run_of_steps
 from npudoctor.serving.comparing import STRICT, agrees, error_of, is_telling
 from npudoctor.serving.program import run_of
 from npudoctor.supervisor.outcome import Outcome
-from npudoctor.trials.order import Order
+from npudoctor.trials.order import Loader, Order
 
 _SIMULATED_FEEDS = 3  # the smallest; a simulator is up to 500 times slower than the CPU
 
@@ -51,7 +53,7 @@ def in_emulation(case: Case, setup: Setup, passed: Trial) -> Accuracy | None:
     ]
     calls = _Calls.of(case, setup)
     script = case.cpu.script(plan.chain.step, parts, _truth(case, setup))
-    outputs = case.cpu.ask(calls.truth, calls.feeds, "The loader, in emulated FP16", **calls.request(script, False))
+    outputs = calls.on_the_cpu("The loader, in emulated FP16", loader_of(script, cpu_only=False))
     return None if isinstance(outputs, Outcome) else calls.judged(outputs, "f16")
 
 
@@ -76,8 +78,12 @@ class _Calls:
     def feeds(self) -> list[Feed]:
         return [*self.singles, *self.steps.feeds]
 
-    def request(self, script: Path, cpu_only: bool) -> dict[str, object]:
-        return {"loader": {"script": str(script), "cpu_only": cpu_only}, **self.steps.request(len(self.feeds))}
+    @property
+    def carrying(self) -> dict[str, Any]:
+        return self.steps.request(len(self.feeds))
+
+    def on_the_cpu(self, purpose: str, loader: Loader) -> list[Feed] | Outcome:
+        return self.case.cpu.ask(self.truth, self.feeds, purpose, loader, **self.carrying)
 
     def judged(self, outputs: list[Feed] | Outcome, precision: Precision, suspect: str = "") -> Accuracy:
         """A feed that no part takes would run as the original. It proves nothing, either way."""
@@ -109,7 +115,7 @@ def _through_loader(case: Case, setup: Setup, passed: Trial, script: Path) -> Ac
         script = case.cpu.script(plan.chain.step, _repeatable(case, plan).parts, calls.truth, target)
     is_on_target = target.infers and target.toolchain.has_loader
     if not is_on_target or target.reach == "simulate":
-        outputs = case.cpu.ask(calls.truth, calls.feeds, "The loader, on the CPU", **calls.request(script, True))
+        outputs = calls.on_the_cpu("The loader, on the CPU", loader_of(script, cpu_only=True))
         on_cpu = calls.judged(outputs, "f32")
         if not (on_cpu.compared or on_cpu.problem or isinstance(outputs, Outcome)):
             on_cpu = _as_the_usual_session(calls, outputs) or on_cpu
@@ -118,7 +124,7 @@ def _through_loader(case: Case, setup: Setup, passed: Trial, script: Path) -> Ac
         by_size = sorted(calls.singles, key=lambda feed: sum(array.size for array in feed.values()))
         calls = replace(calls, singles=by_size[:_SIMULATED_FEEDS])
     order = Order(calls.truth, setup, "The loader, on the target", feeds=calls.feeds, wants_outputs=True)
-    trial, given = case.lab.run(replace(order, extra=calls.request(script, False)))
+    trial, given = case.lab.run(replace(order, extra=calls.carrying, loader=loader_of(script, cpu_only=False)))
     precision, suspect = target.toolchain.precision(target, passed), target.toolchain.implementation(target)
     return calls.judged(trial if given is None else given, precision, suspect)
 
@@ -127,7 +133,7 @@ def _as_the_usual_session(calls: _Calls, outputs: list[Feed]) -> Accuracy | None
     """What FP32's last digits decide can still match the original as a program opens it, and then not by luck."""
     cpu, truth = calls.case.cpu, calls.truth
     script = cpu.script(run_of("original"), [Part(truth, "original", "cpu")], truth)
-    usual = cpu.ask(truth, calls.feeds, "The original, as a program opens it", **calls.request(script, True))
+    usual = calls.on_the_cpu("The original, as a program opens it", loader_of(script, cpu_only=True))
     if isinstance(usual, Outcome):
         return None
     pairs = [(got, wanted) for got, wanted in zip(outputs, usual, strict=True) if got]

@@ -20,6 +20,7 @@ from npudoctor.numerics.accuracy import Accuracy, Precision
 from npudoctor.numerics.feeder import UNSEEN, Scales
 from npudoctor.numerics.randomness import is_random
 from npudoctor.search.case import Case, is_repair
+from npudoctor.search.cpu import loader_of
 from npudoctor.supervisor.outcome import Outcome
 from npudoctor.trials.order import Order
 
@@ -60,9 +61,7 @@ def _problems(
     if not feeds:
         return {}
     answer = (
-        _through_loader(case, setup, feeds, script, bool(on_target))
-        if plan.chain
-        else case.referee.reference(graph, feeds)
+        _through_loader(case, setup, feeds, script, bool(on_target)) if script else case.referee.reference(graph, feeds)
     )
     if isinstance(answer, Outcome):
         is_refused = (answer.verdict, answer.stage) == ("error", "infer")
@@ -85,15 +84,11 @@ def _problems(
     return problems
 
 
-def _through_loader(
-    case: Case, setup: Setup, feeds: list[Feed], script: Path | None, on_target: bool
-) -> list[Feed] | Outcome:
-    original, loader = case.graph(setup.variant.unedited()), {"script": str(script), "cpu_only": not on_target}
+def _through_loader(case: Case, setup: Setup, feeds: list[Feed], script: Path, on_target: bool) -> list[Feed] | Outcome:
+    original, loader = case.graph(setup.variant.unedited()), loader_of(script, cpu_only=not on_target)
     if not on_target:
-        return case.cpu.ask(original, feeds, "The loader at other scales, on the CPU", loader=loader)
-    order = Order(
-        original, setup, "The loader at other scales", feeds=feeds, wants_outputs=True, extra={"loader": loader}
-    )
+        return case.cpu.ask(original, feeds, "The loader at other scales, on the CPU", loader)
+    order = Order(original, setup, "The loader at other scales", feeds=feeds, wants_outputs=True, loader=loader)
     trial, outputs = case.lab.run(order)
     return trial if outputs is None else outputs
 

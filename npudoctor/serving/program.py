@@ -23,8 +23,8 @@ class Program:
 class Cpu(Protocol):
     """Runs graphs as the reference does. A feed that fails gives None, and the others still run."""
 
-    def made_up(self, model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[Feed]:
-        """Returns a few different feeds of these shapes."""
+    def made_up(self, model: ir.Model, shapes: Mapping[str, tuple[int, ...]], most: int) -> list[Feed]:
+        """Returns a few different feeds of these shapes. Those after the first `most` need not be made."""
 
     def run(self, model: ir.Model, feeds: Sequence[Feed]) -> list[Feed | None]: ...
 

@@ -29,7 +29,7 @@ class Sampler:
         shapes = shapes_for(self.model, sizes)
         pasts = {cache["input"]: cache["axis"] for cache in self.caches.values()}
         short = {name: (*shapes[name][:axis], 1, *shapes[name][axis + 1 :]) for name, axis in pasts.items()}
-        feeds = self._cpu.made_up(self.model, shapes | short)  # a whole cache would be slow to make several times
+        feeds = self._cpu.made_up(self.model, shapes | short, variant + 1)  # a whole cache would be slow to make
         feed = dict(feeds[variant % len(feeds)])
         feed |= {name: varied(array, variant) for name, array in self._defaults.items() if name in feed}
         if pasts:

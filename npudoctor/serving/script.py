@@ -1,6 +1,7 @@
 """Writes the loader as one script, and the plan that it follows. No name from the model is in the script itself."""
 
 import ast
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from npudoctor import loader
+from npudoctor.files import file_digest
 from npudoctor.graph.queries import dims, fed_inputs, optional_inputs
 from npudoctor.loader.plan import Default, Interface, Part, Plan, Port, Step, Where
 from npudoctor.parser_lock import PARSER_LOCK
@@ -79,6 +81,16 @@ def write_script(path: Path, plan: Plan) -> None:
     summary = {"inputs": shapes, "outputs": [port["name"] for port in interface["outputs"]]}
     path.write_text(script_text(), encoding="utf-8")
     path.with_suffix(".json").write_text(json.dumps(summary | plan, indent=1) + "\n", encoding="utf-8")
+
+
+def digest_of_loader(script: Path) -> str:
+    """Covers the script, its plan and every file that the plan names, wherever their folder is."""
+    text = script.with_suffix(".json").read_bytes()
+    plan: Plan = json.loads(text)
+    digest = hashlib.sha256(script.read_bytes() + text)
+    for name in (plan["original"], *plan["weights"], *(part["model"] for part in plan["parts"])):
+        digest.update(file_digest(script.parent / name).encode())
+    return digest.hexdigest()
 
 
 def _interface(model: ir.Model) -> Interface:

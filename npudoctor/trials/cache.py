@@ -86,8 +86,6 @@ class TrialCache:
                     excess -= facts.st_size
 
     def _covers(self, order: Order) -> bool:
-        if "loader" in order.extra:  # it runs files that no key covers
-            return False
         is_offline = order.is_reference or order.target.reach != "run"
         return (
             self._is_open and is_offline and order.target.toolchain.runs_side_by_side(order.target) and not order.timing

@@ -27,6 +27,8 @@ class Exchange:
                 "profile": order.profiles,
                 **order.extra,
             }
+        if order.loader:
+            request["loader"] = {"script": str(order.loader.script), "cpu_only": order.loader.cpu_only}
         if order.feeds:
             request |= {"inputs": str(self._inputs), "outputs": str(self._outputs)}
             save_feeds(self._inputs, order.feeds)

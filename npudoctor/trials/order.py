@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,6 +28,14 @@ class Ran(NamedTuple):
     outputs: list[Feed] | None = None  # only from a new trial that passed, and whose order wants them
 
 
+class Loader(NamedTuple):
+    """A script that runs in place of the order's graph."""
+
+    script: Path
+    digest: str  # of all that it reads
+    cpu_only: bool
+
+
 @dataclass(frozen=True)
 class Order:
     graph: GraphFile | None  # None only for the user's own program
@@ -44,7 +53,8 @@ class Order:
     all_on_target: bool = False  # any real work on the CPU is a failure
     is_reference: bool = False  # it runs on a witness
     repeat: int = 0  # makes an otherwise equal trial run again
-    extra: Mapping[str, Any] = field(default_factory=dict)  # more for the probe: "tolerant", "carry" or "loader"
+    extra: Mapping[str, Any] = field(default_factory=dict)  # more for the probe: "tolerant" or "carry"
+    loader: Loader | None = None
     emulation: Subject | None = None  # what follows a compile that passes. It is no part of the trial itself
     conversation: Conversation | None = None  # passes a program's input and output through
 
@@ -63,4 +73,6 @@ class Order:
         graphs = [graph and graph.key for graph in (self.graph, self.original)]
         how = self.setup.stack_mb, self.timing, self.profiles, self.quick, self.repeat, self.seconds, self.extra
         asked = self.wants_outputs, self.whole, self.all_on_target, digest_of(self.feeds), list(self.scales)
-        return hashlib.sha256(msgspec.json.encode([graphs, self.target.flat(), how, asked], order="sorted")).hexdigest()
+        loader = [self.loader.digest, self.loader.cpu_only] if self.loader else []
+        covered = [graphs, self.target.flat(), how, asked, *loader]
+        return hashlib.sha256(msgspec.json.encode(covered, order="sorted")).hexdigest()

@@ -61,7 +61,7 @@ def runner_of(program):
 
 
 class LocalCpu:
-    def made_up(self, model, shapes):
+    def made_up(self, model, shapes, most):
         return make_feeds(model, shapes, Domain())
 
     def run(self, model, feeds):
