@@ -60,24 +60,28 @@ def compiled_and_emulated(case: Emulating, order: Order, compile_it: Callable[[]
 def _side_by_side(
     case: Emulating, order: Order, subject: Subject, compile_it: Callable[[], Trial]
 ) -> tuple[Trial, Accuracy | NotEmulated | None]:
-    has_compiled = threading.Event()
+    has_ended = threading.Event()
+    trial: Trial | None = None
+    found = None
 
-    def emulate(cancel: threading.Event) -> Accuracy | NotEmulated:
+    def emulate(cancel: threading.Event) -> Accuracy | NotEmulated | None:
         idle = 0  # choosing sizes would change the case, so a graph that lacks some waits its turn
-        while not has_compiled.wait(_POLL_SECONDS) and not cancel.is_set() and idle < _IDLE_POLLS:
+        while not has_ended.wait(_POLL_SECONDS) and not cancel.is_set() and idle < _IDLE_POLLS:
             idle = idle + 1 if case.lab.has_idle_core and not case.sizes(subject.graph) else 0
+        if trial and not trial.passed:
+            return None
         with case.lab.given_up_on(cancel):
             return _emulate(case, order, subject)
 
-    jobs: list[Job[Trial | Accuracy | NotEmulated]] = [lambda cancel: compile_it(), emulate]
-    trial, found = None, None
+    jobs: list[Job[Trial | Accuracy | NotEmulated | None]] = [lambda cancel: compile_it(), emulate]
     with contextlib.closing(case.lab.as_they_end(jobs, len(jobs))) as results:
         for _, result in results:
             if not isinstance(result, Trial):
                 found = result
-            elif (trial := result).passed:
-                has_compiled.set()
-            else:
+                continue
+            trial = result
+            has_ended.set()
+            if not trial.passed:
                 return trial, None
     assert trial
     return trial, found
