@@ -40,10 +40,10 @@ class SupervisedCpu:
         return self.each(graph, feeds, "Proving the padding on the CPU", loader)
 
     def each(
-        self, graph: GraphFile, feeds: Sequence[Feed], purpose: str, loader: Loader | None = None
+        self, graph: GraphFile, feeds: Sequence[Feed], purpose: str, loader: Loader | None = None, **extra: Any
     ) -> list[Feed | None]:
         """Returns the outputs for each feed, or None where it fails."""
-        answer = self.ask(graph, feeds, purpose, loader, tolerant=True) if feeds else []
+        answer = self.ask(graph, feeds, purpose, loader, tolerant=True, **extra) if feeds else []
         return [None] * len(feeds) if isinstance(answer, Outcome) else [outputs or None for outputs in answer]
 
     def ask(
