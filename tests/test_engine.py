@@ -124,6 +124,7 @@ def test_a_spent_budget_blames_nobody(tmp_path):
     assert not owner(fault, evidence)
 
 
+@pytest.mark.slow
 def test_a_flaky_target_yields_a_cure_of_any_kind_at_most_once_in_a_hundred(tmp_path):
     """Nothing helps: every graph fails at the same rate. These rates are those at which luck does the most harm."""
     model, runs, cured = model_from(SANDWICH, w=randoms(24, 24)), int(os.environ.get("NPUDOCTOR_FLAKY_RUNS", 24)), 0

@@ -28,6 +28,7 @@ def tuned(sources, tmp_path, settings=CPU, batches=(1,)):
 @needs_shared
 @pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
 @pytest.mark.parametrize("net", sorted(SHARED.glob("nets/*")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_no_healthy_net_is_called_wrong(net, runtime, tmp_path):
     report = check(net, changed(CPU, {"runtime": runtime}), out=tmp_path, diagnose=False)
     assert (report.verdict, report.checked) == ("pass", "compare")

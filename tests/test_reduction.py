@@ -112,6 +112,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("op", AWKWARD)
+@pytest.mark.slow
 def test_awkward_graphs_reduce_to_a_valid_single_node(op, tmp_path):
     report, result = reduce_with_checker(model_from(AWKWARD[op]), f"{op!r} in ops", tmp_path)
     assert [node.op_type for node in result.graph.node] == [op]

@@ -143,6 +143,7 @@ def test_a_busy_child_at_the_limit_is_a_timeout_with_a_way_to_raise_it(scripted,
 
 @linux_only
 @pytest.mark.parametrize(("fault", "verdict"), [("spin", "pass"), ("error", "error")])
+@pytest.mark.slow
 def test_at_a_batch_nobody_asked_for_only_a_timeout_is_forgiven(fault, verdict, scripted, tmp_path):
     settings, options = scripted({"op": "Erf", "does": fault, "from_batch": 2}), Options(timeout=5, dumps=False)
     report = check(chain(tmp_path / "m.onnx"), settings, out=tmp_path / "o", options=options)
@@ -176,6 +177,7 @@ def test_ctrl_c_writes_the_report_so_far_and_the_same_command_resumes(how, scrip
 
 @linux_only
 @pytest.mark.parametrize("release", ["2030.3.0", "2030.4.0"])
+@pytest.mark.slow
 def test_the_trial_that_froze_the_machine_is_not_repeated_unless_the_runtime_changed(release, scripted, tmp_path):
     stop_during_batch_2(scripted, tmp_path, signal.SIGKILL)
     report = check(tmp_path / "m.onnx", changed(scripted(), {"openvino": release}), out=tmp_path / "o")

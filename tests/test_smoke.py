@@ -29,6 +29,7 @@ def junit(path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_the_ladder_passes_on_the_cpu(tmp_path):
     summary = tmp_path / "summary.md"
     summary.write_text("an earlier step\n")

@@ -13,6 +13,7 @@ FAILS_ON_ERF = "import sys; sys.exit('error: planted' if 'type=\"Erf\"' in open(
 
 
 @pytest.mark.parametrize("command", ["check", "smoke", "tune"])
+@pytest.mark.slow
 def test_each_command_runs_a_model_and_compares_its_outputs(command, tmp_path):
     done = cli(command, resnet(tmp_path / "m.xml"), "--device", "CPU", "--out", "o", cwd=tmp_path)
     assert done.returncode == 0 and "m.xml runs and is right" in done.text
